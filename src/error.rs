@@ -1,0 +1,87 @@
+//! What can go wrong.
+
+use crate::Format;
+
+/// The result of a fallible call in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A name that names nothing.
+    #[error("unknown {what} {name:?}; did you mean {nearest}?")]
+    UnknownName {
+        /// The kind of thing looked for.
+        what: &'static str,
+        /// The name given.
+        name: String,
+        /// The known name that is most like it.
+        nearest: String,
+    },
+
+    /// A custom float format that cannot exist.
+    #[error("invalid custom format: {0}")]
+    InvalidFormat(String),
+
+    /// A scheme whose parts do not go together.
+    #[error("invalid scheme: {0}")]
+    InvalidScheme(String),
+
+    /// An operation that has no meaning on these formats.
+    #[error("{0}")]
+    Unsupported(String),
+
+    /// A slice or buffer that does not fit the operation.
+    #[error("the {which} {problem}")]
+    Memory {
+        /// Which one: `input`, `output`, `scales` or `state`.
+        which: &'static str,
+        /// What is wrong, and what is needed.
+        problem: String,
+    },
+
+    /// An element that has no result, such as NaN in a format with no NaN.
+    #[error("element {index}, {value}, has no value in {to}")]
+    NoResult {
+        /// The first such element's index in the whole tensor.
+        index: u64,
+        /// Its value, as text.
+        value: String,
+        /// The format that does not hold it.
+        to: Format,
+    },
+
+    /// No GPU adapter could be opened.
+    #[error("{0}")]
+    NoAdapter(String),
+
+    /// The GPU ran out of memory, was lost or refused the work.
+    #[error("{adapter} failed: {cause}")]
+    Gpu {
+        /// The adapter's name.
+        adapter: String,
+        /// What wgpu reported.
+        cause: String,
+    },
+
+    /// A GPU's answer differs from the CPU's or, in a self-test, the CPU's from the reference's.
+    #[error(
+        "{adapter} gave a wrong {what} at index {index}: {got:#X} instead of {expected:#X}{}",
+        input.map(|bits| format!(", from the input {bits:#X}")).unwrap_or_default()
+    )]
+    Mismatch {
+        /// The adapter's name.
+        adapter: String,
+        /// What differs: an element, a scale or a count.
+        what: &'static str,
+        /// The index of the first difference, in the whole tensor.
+        index: u64,
+        /// The bits of the input element there.
+        input: Option<u64>,
+        /// The adapter's bits.
+        got: u64,
+        /// The right bits.
+        expected: u64,
+    },
+}

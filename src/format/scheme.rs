@@ -1,0 +1,283 @@
+//! Scaled quantization schemes: an element format, a block shape and a kind of scale.
+
+use std::{fmt, str::FromStr};
+
+use super::{Block, Cast, Format, Kind, Overflow, Rounding, Shape, look_up};
+use crate::{Error, Result, reference::Exact};
+
+/// How an MX scale follows from a block's largest magnitude.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum MxRule {
+    /// From its exponent, as in OCP's specification.
+    Floor,
+    /// From its exponent after rounding up to a power of two.
+    Ceil,
+    /// From its exponent after rounding to the element's precision. The default under 8 bits.
+    Even,
+    /// The least scale under which nothing is clamped. The default for 8 bits.
+    Rceil,
+}
+
+/// How a block's scale is chosen and stored.
+///
+/// It prints and parses as `f32`, `pow2`, `e8m0`, `floor`, `ceil`, `even`, `rceil` or `nvfp4`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scale {
+    /// A float32: the block's largest magnitude over the element's largest value.
+    F32,
+    /// The same, rounded up to a power of two.
+    PowerOfTwo,
+    /// An e8m0 byte, as in the MX formats. With no rule given, the element's default applies.
+    E8m0(Option<MxRule>),
+    /// An e4m3fn byte under one float32 for the tensor, as in NVFP4.
+    Nvfp4,
+}
+
+const SCALES: &[(&str, Scale)] = &[
+    ("f32", Scale::F32),
+    ("pow2", Scale::PowerOfTwo),
+    ("e8m0", Scale::E8m0(None)),
+    ("floor", Scale::E8m0(Some(MxRule::Floor))),
+    ("ceil", Scale::E8m0(Some(MxRule::Ceil))),
+    ("even", Scale::E8m0(Some(MxRule::Even))),
+    ("rceil", Scale::E8m0(Some(MxRule::Rceil))),
+    ("nvfp4", Scale::Nvfp4),
+];
+
+impl Scale {
+    /// The format in which each block's scale is stored.
+    pub const fn format(self) -> Format {
+        match self {
+            Self::F32 | Self::PowerOfTwo => Format::FLOAT32,
+            Self::E8m0(_) => Format::FLOAT8_E8M0FNU,
+            Self::Nvfp4 => Format::FLOAT8_E4M3FN,
+        }
+    }
+}
+
+impl fmt::Display for Scale {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(SCALES.iter().find(|(_, scale)| scale == self).map_or("", |(name, _)| name))
+    }
+}
+
+impl FromStr for Scale {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        look_up("scale rule", name, SCALES)
+    }
+}
+
+/// Where the scales come from when quantizing.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Scaling {
+    /// From the values being quantized.
+    #[default]
+    Dynamic,
+    /// From this largest magnitude, for every block. Under [`Scale::Nvfp4`] it sets only the
+    /// tensor's scale. One that is negative or not finite gives NaN scales and zero codes.
+    Amax(f32),
+    /// As [`Amax`](Self::Amax), with the value read from the state buffer on the GPU. Only for
+    /// recorded operations.
+    Delayed,
+    /// The scales already in place are read, and not written. One that is not positive and finite
+    /// counts as NaN.
+    Supplied,
+}
+
+/// How to quantize a tensor: each block is divided by its scale, and cast to the element format.
+///
+/// A scheme prints and parses as a preset's name, or as `ELEMENT/BLOCK/SCALE`.
+///
+/// ```
+/// use narrowcast::{Block, Format, Scheme};
+///
+/// let gradients = Scheme::FP8_GROUP.element(Format::FLOAT8_E5M2).block(Block::new(1, 64));
+/// assert_eq!(gradients, "e5m2/1x64/f32".parse()?);
+/// assert_eq!(Scheme::MXFP4, "mxfp4".parse()?);
+/// # Ok::<(), narrowcast::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Scheme {
+    /// The format of the codes: a signed float of at most 8 bits, `int8` or `int4`.
+    pub element: Format,
+    /// The part of the tensor that shares a scale.
+    pub block: Block,
+    /// The kind of scale.
+    pub scale: Scale,
+    /// Where the scales come from.
+    pub scaling: Scaling,
+    /// How elements are rounded.
+    pub rounding: Rounding,
+    /// The seed of stochastic rounding.
+    pub seed: u64,
+    /// The index, in the whole tensor, of the first element given.
+    pub first_index: u64,
+}
+
+/// Declares each preset's constant, and the list of all with their names.
+macro_rules! presets {
+    ($($(#[$doc:meta])* $constant:ident $name:literal = $element:ident, $block:expr, $scale:expr;)*) => {
+        impl Scheme {
+            $($(#[$doc])* pub const $constant: Self = Self::new(Format::$element, $block, $scale);)*
+
+            /// Every preset, with its name.
+            pub const PRESETS: &[(&str, Self)] = &[$(($name, Self::$constant)),*];
+        }
+    };
+}
+
+presets! {
+    /// e4m3fn, with one float32 scale.
+    FP8_TENSOR "fp8-tensor" = FLOAT8_E4M3FN, Block::TENSOR, Scale::F32;
+    /// e4m3fn, with a float32 scale for each row.
+    FP8_ROW "fp8-row" = FLOAT8_E4M3FN, Block::ROW, Scale::F32;
+    /// e4m3fn, with a float32 scale for each 128 elements of a row.
+    FP8_GROUP "fp8-group" = FLOAT8_E4M3FN, Block::new(1, 128), Scale::F32;
+    /// e4m3fn, with a float32 scale for each tile of 128 by 128.
+    FP8_BLOCK "fp8-block" = FLOAT8_E4M3FN, Block::new(128, 128), Scale::F32;
+    /// int8, with one float32 scale.
+    INT8_TENSOR "int8-tensor" = INT8, Block::TENSOR, Scale::F32;
+    /// int8, with a float32 scale for each row.
+    INT8_ROW "int8-row" = INT8, Block::ROW, Scale::F32;
+    /// int4, with a float32 scale for each 128 elements of a row.
+    INT4_GROUP "int4-group" = INT4, Block::new(1, 128), Scale::F32;
+    /// e4m3fn, with an e8m0 scale for each 32 elements of a row.
+    MXFP8 "mxfp8" = FLOAT8_E4M3FN, Block::new(1, 32), Scale::E8m0(None);
+    /// e2m3, with an e8m0 scale for each 32 elements of a row.
+    MXFP6 "mxfp6" = FLOAT6_E2M3FN, Block::new(1, 32), Scale::E8m0(None);
+    /// e2m1, with an e8m0 scale for each 32 elements of a row.
+    MXFP4 "mxfp4" = FLOAT4_E2M1FN, Block::new(1, 32), Scale::E8m0(None);
+    /// e2m1, with an e4m3fn scale for each 16 elements of a row, under one float32.
+    NVFP4 "nvfp4" = FLOAT4_E2M1FN, Block::new(1, 16), Scale::Nvfp4;
+}
+
+impl Scheme {
+    /// A scheme that takes its scales from the values, and rounds to nearest even.
+    pub const fn new(element: Format, block: Block, scale: Scale) -> Self {
+        let (scaling, rounding) = (Scaling::Dynamic, Rounding::NearestEven);
+        Self { element, block, scale, scaling, rounding, seed: 0, first_index: 0 }
+    }
+
+    /// Sets the format of the codes.
+    pub const fn element(self, element: Format) -> Self {
+        Self { element, ..self }
+    }
+
+    /// Sets the block shape.
+    pub const fn block(self, block: Block) -> Self {
+        Self { block, ..self }
+    }
+
+    /// Sets the kind of scale.
+    pub const fn scale(self, scale: Scale) -> Self {
+        Self { scale, ..self }
+    }
+
+    /// Sets where the scales come from.
+    pub const fn scaling(self, scaling: Scaling) -> Self {
+        Self { scaling, ..self }
+    }
+
+    /// Sets how elements are rounded.
+    pub const fn rounding(self, rounding: Rounding) -> Self {
+        Self { rounding, ..self }
+    }
+
+    /// Sets the seed of stochastic rounding.
+    pub const fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Says where in a larger tensor the values start, as [`Cast::first_index`] does.
+    pub const fn first_index(self, first_index: u64) -> Self {
+        Self { first_index, ..self }
+    }
+
+    /// The rule for e8m0 scales, if the scheme has them.
+    pub const fn mx_rule(self) -> Option<MxRule> {
+        match self.scale {
+            Scale::E8m0(None) if self.element.bits() == 8 => Some(MxRule::Rceil),
+            Scale::E8m0(None) => Some(MxRule::Even),
+            Scale::E8m0(chosen) => chosen,
+            _ => None,
+        }
+    }
+
+    /// The rows and columns of scales that a tensor of `shape` has.
+    pub fn scales_shape(self, shape: Shape) -> Shape {
+        let blocks = |extent: u64, block: u64| extent.div_ceil(block.max(1));
+        Shape::new(blocks(shape.rows, self.block.rows), blocks(shape.columns, self.block.columns))
+    }
+
+    /// The element's largest value.
+    pub(crate) fn largest(self) -> f32 {
+        match self.element.0 {
+            Kind::Float(float) => Exact::decode(self.element, float.largest_code()).to_f64() as f32,
+            Kind::Integer(integer) => integer.max() as f32,
+            _ => f32::NAN,
+        }
+    }
+
+    /// The cast that takes a quotient to its code.
+    pub(crate) fn element_cast(self) -> Cast {
+        let cast = Cast::to(self.element).rounding(self.rounding).overflow(Overflow::Clamp);
+        cast.seed(self.seed).first_index(self.first_index)
+    }
+
+    /// Fails, saying why, if the parts of the scheme do not go together.
+    pub fn check(self) -> Result<()> {
+        let element = self.element;
+        let refuse = |why: String| Err(Error::InvalidScheme(why));
+        if self.block.rows == 0 || self.block.columns == 0 {
+            return refuse("a block needs at least one row and one column".to_owned());
+        }
+        match element.0 {
+            Kind::Float(float) if float.is_signed() && float.bits() <= 8 => {
+                // These bounds keep every scale finite, and every subnormal quotient below every code.
+                if !(1..=64).contains(&float.emax()) || float.least_exponent() < -64 {
+                    return refuse(format!(
+                        "{element} cannot be an element: its largest value must be at least 2, \
+                         and its exponents within ±64"
+                    ));
+                }
+            }
+            Kind::Integer(integer) if integer.is_signed() && integer.bits() <= 8 => {
+                if self.scale.format() != Format::FLOAT32 {
+                    return refuse(format!("{element} elements take f32 or pow2 scales only"));
+                }
+            }
+            _ => {
+                return refuse(format!(
+                    "{element} cannot be an element; choose int8, int4 or a signed float of at \
+                     most 8 bits"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Scheme {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let layout = Self::new(self.element, self.block, self.scale);
+        match Self::PRESETS.iter().find(|(_, preset)| *preset == layout) {
+            Some((name, _)) => f.pad(name),
+            None => f.pad(&format!("{}/{}/{}", self.element, self.block, self.scale)),
+        }
+    }
+}
+
+impl FromStr for Scheme {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let [element, block, scale] = text.split('/').collect::<Vec<_>>()[..] else {
+            return look_up("scheme", text, Self::PRESETS);
+        };
+        let scheme = Self::new(element.parse()?, block.parse()?, scale.parse()?);
+        scheme.check().map(|()| scheme)
+    }
+}

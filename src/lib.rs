@@ -1,0 +1,34 @@
+//! Bit-exact conversion of tensors to and from bf16, fp16, fp8, fp6, fp4 and scaled formats.
+
+#[cfg(target_endian = "big")]
+compile_error!("narrowcast reads typed slices as little-endian codes");
+
+mod compare;
+mod cpu;
+mod device;
+mod error;
+mod format;
+mod job;
+mod losses;
+mod operation;
+mod packing;
+mod random;
+pub mod reference;
+pub mod selftest;
+mod values;
+mod verbs;
+
+pub use cpu::amax;
+pub use device::{Check, Device};
+pub use error::{Error, Result};
+pub use format::{
+    Block, Cast, FloatFormat, Format, IntegerFormat, MxRule, Overflow, Rounding, Scale, Scaling,
+    Scheme, Shape, Specials,
+};
+pub use half;
+pub use job::Job;
+pub use losses::Losses;
+pub use operation::Operation;
+pub use values::{Element, Quantized, Values, ValuesMut};
+
+verbs::verbs!(cpu::run);

@@ -1,0 +1,118 @@
+//! Scaled quantization, in plain f32 arithmetic around exact casts.
+
+use super::cast::{Outcome, encode};
+use super::exact::Exact;
+use crate::{Cast, Format, MxRule, Overflow, Rounding, Scale, Scheme};
+
+pub(super) fn to_f32(format: Format, code: u64) -> f32 {
+    f32::from_bits(encode(Cast::to(Format::FLOAT32), Exact::decode(format, code), 0).code as u32)
+}
+
+/// The exact value of an f32 result, any NaN being positive.
+fn exact(value: f32) -> Exact {
+    match value.is_nan() {
+        true => Exact::Nan { negative: false },
+        false => Exact::decode(Format::FLOAT32, value.to_bits().into()),
+    }
+}
+
+fn power_of_two(exponent: i32) -> f64 {
+    Exact::Finite { negative: false, significand: 1, exponent }.to_f64()
+}
+
+/// The larger magnitude, where NaN is larger than any.
+pub(super) fn larger(amax: f32, value: f32) -> f32 {
+    if amax.is_nan() || value.is_nan() { f32::NAN } else { amax.max(value.abs()) }
+}
+
+fn is_usable(amax: f32) -> bool {
+    amax.is_finite() && amax >= 0.0
+}
+
+/// NVFP4's outer scale, from the tensor's largest magnitude.
+pub(super) fn tensor_scale(scheme: Scheme, amax: f32) -> f32 {
+    match amax {
+        0.0 => 1.0,
+        _ if is_usable(amax) => (amax / (448.0 * scheme.largest())).max(power_of_two(-117) as f32),
+        _ => f32::NAN,
+    }
+}
+
+/// The stored scale of a block whose largest magnitude is `amax`.
+pub(super) fn scale_code(scheme: Scheme, amax: f32, tensor_scale: f32) -> u64 {
+    let cast = Cast::to(scheme.scale.format());
+    let largest = scheme.largest();
+    let plain = (amax / largest).max(f32::MIN_POSITIVE);
+    let scale = match (scheme.scale, scheme.mx_rule()) {
+        _ if !is_usable(amax) || tensor_scale.is_nan() => f32::NAN,
+        (_, Some(rule)) => return mx_exponent(scheme, rule, amax.abs()),
+        _ if amax == 0.0 => 1.0,
+        (Scale::Nvfp4, _) => (amax / (largest * tensor_scale)).clamp(1.0 / 512.0, 448.0),
+        (Scale::PowerOfTwo, _) => {
+            let up = Cast::to(Format::FLOAT8_E8M0FNU).rounding(Rounding::TowardPositive);
+            to_f32(up.format, encode(up, exact(plain), 0).code)
+        }
+        _ => plain,
+    };
+    encode(cast, exact(scale), 0).code
+}
+
+fn mx_exponent(scheme: Scheme, rule: MxRule, amax: f32) -> u64 {
+    let element = scheme.element.as_float().expect("checked: MX elements are floats");
+    let after_adding = |step: u32| ((amax.to_bits() + step) >> 23) as i32 - element.emax();
+    let largest = f64::from(scheme.largest());
+    let exponent = match rule {
+        MxRule::Floor => after_adding(0),
+        MxRule::Ceil => after_adding(0x7F_FFFF),
+        MxRule::Even => after_adding(1 << (22 - element.mantissa_bits())),
+        MxRule::Rceil => {
+            let limits =
+                std::iter::successors(Some(largest * power_of_two(-127)), |l| Some(l * 2.0));
+            limits.take_while(|&limit| f64::from(amax) > limit).count() as i32
+        }
+    };
+    exponent.clamp(0, 254) as u64
+}
+
+/// What a block's codes are multiplied by.
+pub(crate) fn divisor(scheme: Scheme, scale_code: u64, tensor_scale: f32) -> f32 {
+    let scale = to_f32(scheme.scale.format(), scale_code);
+    if scheme.scale == Scale::Nvfp4 { scale * tensor_scale } else { scale }
+}
+
+/// One element's code. `supplied` says that the caller gave the scale itself.
+pub(super) fn quantize(
+    scheme: Scheme,
+    x: f32,
+    divisor: f32,
+    supplied: bool,
+    random: u16,
+) -> Outcome {
+    let usable = divisor.is_finite() && divisor > 0.0;
+    if !usable && !supplied {
+        return Outcome { nan: true, ..Outcome::default() };
+    }
+    let quotient = if usable { x / divisor } else { f32::NAN };
+    let mut cast = scheme.element_cast();
+    if cast.rounding == Rounding::Stochastic && quotient.abs() > scheme.largest() {
+        cast.rounding = Rounding::NearestEven;
+    }
+    let mut outcome = Outcome { undefined: false, ..encode(cast, exact(quotient), random) };
+    // Integer elements are symmetric, so their most negative code is not used.
+    if to_f32(scheme.element, outcome.code) < -scheme.largest() {
+        outcome = Outcome { code: outcome.code + 1, overflowed: true, ..outcome };
+    }
+    Outcome { became_zero: outcome.became_zero || (x != 0.0 && quotient == 0.0), ..outcome }
+}
+
+pub(super) fn dequantize(scheme: Scheme, code: u64, divisor: f32, to: Format) -> Outcome {
+    let element = to_f32(scheme.element, code);
+    let product = element * divisor;
+    let value = if product.is_infinite() && element.is_finite() && divisor.is_finite() {
+        Exact::Finite { negative: product < 0.0, significand: 1, exponent: 4096 }
+    } else {
+        exact(product)
+    };
+    let outcome = encode(Cast::to(to).overflow(Overflow::Saturate), value, 0);
+    Outcome { became_zero: outcome.became_zero || (element != 0.0 && product == 0.0), ..outcome }
+}

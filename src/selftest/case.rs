@@ -1,0 +1,109 @@
+//! One operation with its input, and the check of a device's answer to it.
+
+use super::inputs::{Dice, awkward_blocks, boundaries, pack};
+use crate::compare::Answer;
+use crate::job::Scales;
+use crate::operation::Verb;
+use crate::{Cast, Device, Format, Job, Operation, Result, Scale, Scaling, Shape, reference};
+
+/// An operation, with inputs built to catch mistakes.
+///
+/// ```
+/// use narrowcast::{Device, Format, Operation, Scheme, Shape, selftest::Case};
+///
+/// let operation = Operation::quantize(Scheme::NVFP4, Format::BFLOAT16, Shape::new(3, 50));
+/// Case::new(operation, 7)?.check(&Device::cpu())?;
+/// # Ok::<(), narrowcast::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Case {
+    pub(crate) operation: Operation,
+    pub(crate) input: Vec<u8>,
+    /// Those that the operation reads, if it does.
+    pub(crate) scales: Option<(Vec<u8>, f32)>,
+}
+
+impl Case {
+    /// Fills the operation's input with values on and beside rounding boundaries.
+    ///
+    /// For a scheme, seed 0 adds blocks that hold NaN or infinity, and seeds 0 and 1 add blocks
+    /// that are zero, subnormal or huge.
+    pub fn new(operation: Operation, seed: u64) -> Result<Self> {
+        operation.check()?;
+        let operation = operation.on_parts();
+        let (len, from, mut dice) =
+            (operation.elements(), operation.input_format(), Dice::new(seed));
+        let codes: Vec<_> = match operation.verb {
+            Verb::Convert(cast) | Verb::RoundTrip(cast) => {
+                let pool =
+                    boundaries(from, cast.format.part(), (len / 8).clamp(16, 1024), &mut dice);
+                (0..len).map(|_| pool[dice.below(pool.len() as u64) as usize]).collect()
+            }
+            Verb::Dequantize(_) => (0..len).map(|_| dice.bits()).collect(),
+            Verb::Quantize(s) | Verb::FakeQuantize(s) => awkward_blocks(operation, s, seed),
+        };
+        let mut case = Self { operation, input: pack(from, &codes), scales: None };
+        case.scales = case.supplied_scales(seed);
+        Ok(case)
+    }
+
+    /// The cast, or its round trip, of values on and beside every value and tie of its target.
+    /// Formats wider than 16 bits are sampled.
+    pub fn every_boundary(cast: Cast, from: Format, round_trip: bool) -> Result<Self> {
+        let verb = if round_trip { Operation::round_trip } else { Operation::convert };
+        verb(cast, from, 0).check()?;
+        let (from_part, to_part) = (from.part(), cast.format.part());
+        let limit = if from_part.bits().min(to_part.bits()) <= 16 { 1 << 16 } else { 1 << 11 };
+        let codes = boundaries(from_part, to_part, limit, &mut Dice::new(0));
+        let shape = Shape::new(1, codes.len() as u64);
+        let operation = verb(cast, from, 0).on_parts().piece(0, shape);
+        Ok(Self { operation, input: pack(from_part, &codes), scales: None })
+    }
+
+    /// What the case does.
+    pub fn operation(&self) -> Operation {
+        self.operation
+    }
+
+    /// Scales to read: mostly those of real blocks and, for seeds 0 and 1, some of any bits.
+    fn supplied_scales(&self, seed: u64) -> Option<(Vec<u8>, f32)> {
+        let scheme = self.operation.scheme()?;
+        let (mut source, mut dice) = (self.clone(), Dice::new(seed));
+        if let Verb::Dequantize(_) = self.operation.verb {
+            let dynamic = scheme.scaling(Scaling::Dynamic);
+            let operation = Operation::quantize(dynamic, Format::FLOAT32, self.operation.shape);
+            source = Self::new(operation, seed).ok()?;
+        } else if scheme.scaling != Scaling::Supplied {
+            return None;
+        }
+        let (mut scales, outer) = reference::scales(&source.job(&mut []));
+        for scale in &mut scales {
+            match dice.below(8) {
+                0 if seed < 2 => *scale = dice.bits() >> dice.below(64),
+                1 => *scale = scale.wrapping_sub(1),
+                _ => {}
+            }
+        }
+        let outer = if scheme.scale == Scale::Nvfp4 && outer.is_nan() { 3e-39 } else { outer };
+        Some((pack(scheme.scale.format(), &scales), outer))
+    }
+
+    fn job<'a>(&'a self, output: &'a mut [u8]) -> Job<'a> {
+        let scales =
+            self.scales.as_ref().map_or(Scales::None, |(s, outer)| Scales::Read(s, *outer));
+        Job { operation: self.operation, input: Some(&self.input), output, scales, complex: false }
+    }
+
+    /// Fails on the first bit or count in which the device differs: a GPU from the CPU kernels,
+    /// or those from the reference.
+    pub fn check(&self, device: &Device) -> Result<()> {
+        let job = self.job(&mut []);
+        let expected = Answer::of(&job, false, |job| Ok(device.oracle()(job)))?;
+        let same_format = matches!(self.operation.verb, Verb::RoundTrip(_) | Verb::FakeQuantize(_));
+        for in_place in [false, true].into_iter().filter(|&in_place| same_format || !in_place) {
+            let answer = Answer::of(&job, in_place, |job| device.execute_unchecked(job))?;
+            expected.compare(&job, answer.view(), &device.name())?;
+        }
+        Ok(())
+    }
+}
