@@ -7,9 +7,12 @@ mod compare;
 mod cpu;
 mod device;
 mod error;
+#[cfg(feature = "files")]
+pub mod files;
 mod format;
 mod job;
 mod losses;
+mod number;
 mod operation;
 mod packing;
 mod random;
@@ -23,11 +26,12 @@ pub use device::{Check, Device};
 pub use error::{Error, Result};
 pub use format::{
     Block, Cast, FloatFormat, Format, IntegerFormat, MxRule, Overflow, Rounding, Scale, Scaling,
-    Scheme, Shape, Specials,
+    Scheme, Shape, Specials, Target,
 };
 pub use half;
 pub use job::Job;
 pub use losses::Losses;
+pub use number::*;
 pub use operation::Operation;
 pub use values::{Element, Quantized, Values, ValuesMut};
 

@@ -5,12 +5,14 @@ mod float;
 mod names;
 mod scheme;
 mod shape;
+mod target;
 
 pub use cast::{Cast, Overflow, Rounding};
 pub use float::{FloatFormat, Specials};
 pub(crate) use names::{look_up, named_enum};
 pub use scheme::{MxRule, Scale, Scaling, Scheme};
 pub use shape::{Block, Shape};
+pub use target::Target;
 
 /// How one element of a tensor is stored.
 ///

@@ -12,13 +12,22 @@ pub(crate) fn look_up<T: Copy>(
     choices: &[(impl AsRef<str>, T)],
 ) -> Result<T> {
     let wanted = fold(name);
-    let likeness = |choice: &str| strsim::normalized_damerau_levenshtein(&fold(choice), &wanted);
-    if let Some((_, value)) = choices.iter().find(|(choice, _)| fold(choice.as_ref()) == wanted) {
-        return Ok(*value);
+    match choices.iter().find(|(choice, _)| fold(choice.as_ref()) == wanted) {
+        Some((_, value)) => Ok(*value),
+        None => Err(unknown(what, name, choices.iter().map(|(choice, _)| choice.as_ref()))),
     }
-    let nearest = choices.iter().rev().map(|(choice, _)| choice.as_ref());
-    let nearest = nearest.max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    Err(Error::UnknownName { what, name: clip(name), nearest: nearest.unwrap_or("").to_owned() })
+}
+
+/// The error for a name that is none of `known`. It suggests the first of the most alike.
+pub(super) fn unknown<'a>(
+    what: &'static str,
+    name: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> Error {
+    let wanted = fold(name);
+    let likeness = |choice: &str| strsim::normalized_damerau_levenshtein(&fold(choice), &wanted);
+    let nearest = known.into_iter().min_by(|a, b| likeness(b).total_cmp(&likeness(a)));
+    Error::UnknownName { what, name: clip(name), nearest: nearest.unwrap_or("").to_owned() }
 }
 
 fn fold(name: &str) -> String {

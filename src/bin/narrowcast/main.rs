@@ -1,6 +1,12 @@
 //! The `narrowcast` command.
 
-use std::process::ExitCode;
+mod bench;
+mod files;
+mod numbers;
+mod options;
+mod table;
+
+use std::{io, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
@@ -13,18 +19,26 @@ struct Arguments {
 }
 
 #[derive(Subcommand)]
-enum Command {}
-
-fn main() -> ExitCode {
-    match run(Arguments::parse().command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+enum Command {
+    #[command(flatten)]
+    Files(files::Command),
+    #[command(flatten)]
+    Numbers(numbers::Command),
+    #[command(flatten)]
+    Bench(bench::Command),
 }
 
-fn run(command: Command) -> anyhow::Result<()> {
-    match command {}
+fn main() -> ExitCode {
+    let result = match Arguments::parse().command {
+        Command::Files(command) => command.run(),
+        Command::Numbers(command) => command.run(),
+        Command::Bench(command) => command.run(),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    // A reader such as `head` has all that it wants.
+    if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("error: {error:#}");
+    ExitCode::from(if error.is::<options::Usage>() { 2 } else { 1 })
 }

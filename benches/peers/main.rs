@@ -1,0 +1,3 @@
+//! The CPU kernels beside other Rust crates.
+
+fn main() {}

@@ -1,0 +1,62 @@
+//! Options that several commands share.
+
+use anyhow::{Result, bail};
+use narrowcast::{Block, Format, Overflow, Rounding, Scale, Target};
+
+/// A mistake in the arguments, which exits with status 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(pub String);
+
+/// What refines the format or scheme given with `--to`.
+#[derive(Clone, Copy, clap::Args)]
+pub struct TargetOptions {
+    /// nearest_even, nearest_away, toward_zero, toward_positive, toward_negative or stochastic
+    #[arg(long, value_name = "MODE", default_value_t)]
+    pub rounding: Rounding,
+    /// The seed of stochastic rounding
+    #[arg(long, value_name = "N", default_value_t)]
+    pub seed: u64,
+    /// What a value out of range becomes: ieee, nan, saturate, clamp, wrap or error
+    #[arg(long, value_name = "POLICY")]
+    pub overflow: Option<Overflow>,
+    /// Another element format for the scheme, such as e5m2
+    #[arg(long, value_name = "FORMAT")]
+    pub element: Option<Format>,
+    /// Another block shape for the scheme, such as 1x64, 64x64 or 1xall
+    #[arg(long, value_name = "ROWSxCOLS")]
+    pub block: Option<Block>,
+    /// Another kind of scale: floor, ceil, even or rceil (e8m0 rules), f32, pow2 or nvfp4
+    #[arg(long, value_name = "RULE")]
+    pub scale_rule: Option<Scale>,
+}
+
+impl TargetOptions {
+    /// `target` with these options. A scheme always clamps, so `--overflow` is left to the caller.
+    pub fn apply(self, target: Target) -> Result<Target> {
+        match target {
+            Target::Cast(mut cast) => {
+                if self.element.is_some() || self.block.is_some() || self.scale_rule.is_some() {
+                    bail!(Usage(format!(
+                        "--element, --block and --scale-rule refine a scheme, and {target} is a format"
+                    )));
+                }
+                cast.overflow = self.overflow;
+                if !cast.policy().applies_to(cast.format) {
+                    bail!(Usage(format!(
+                        "--overflow {} does not apply to {target}",
+                        cast.policy()
+                    )));
+                }
+                Ok(Target::Cast(cast.rounding(self.rounding).seed(self.seed)))
+            }
+            Target::Scheme(mut scheme) => {
+                scheme.element = self.element.unwrap_or(scheme.element);
+                scheme.block = self.block.unwrap_or(scheme.block);
+                scheme.scale = self.scale_rule.unwrap_or(scheme.scale);
+                scheme.check().map_err(|error| Usage(error.to_string()))?;
+                Ok(Target::Scheme(scheme.rounding(self.rounding).seed(self.seed)))
+            }
+        }
+    }
+}

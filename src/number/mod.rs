@@ -1,0 +1,1 @@
+//! Single numbers: scalar types, the properties of formats, and exact values.
