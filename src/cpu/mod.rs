@@ -1,5 +1,13 @@
 //! The CPU kernels.
 
+#[allow(dead_code)]
+mod edges;
+#[allow(dead_code)]
+mod lane;
+
+#[allow(unused_imports)]
+pub(crate) use lane::{decode_scalar, encode_scalar};
+
 use crate::{Job, Losses, Result, Values, packing, reference};
 
 pub(crate) fn run(job: Job<'_>) -> Result<Losses> {
