@@ -195,9 +195,15 @@ impl Encoder {
         }
     }
 
-    /// The code of a magnitude, as if the exponent had no upper limit.
+    /// The code of a magnitude, as if the exponent had no upper limit. Unless `BEYOND`, it is
+    /// at most the largest value.
     #[inline(always)]
-    pub const fn round<const RANDOM: bool>(self, size: u32, negative: bool, random: u32) -> u32 {
+    pub const fn round<const RANDOM: bool, const BEYOND: bool>(
+        self,
+        size: u32,
+        negative: bool,
+        random: u32,
+    ) -> u32 {
         // Below the normal range this leaves the significand; above, the code and its fraction.
         let field = min(max(size >> 23, 1), self.least_field);
         let mut value = size - ((field - 1) << 23);
@@ -206,7 +212,7 @@ impl Encoder {
         let nudge = if RANDOM {
             value >>= min(wanted - cut, 31);
             let nearest = 0x3FFF_FFFF + (self.largest_code & 1 | self.unsigned as u32);
-            pick(less(self.largest, size), nearest, random << 15)
+            pick(BEYOND & less(self.largest, size), nearest, random << 15)
         } else {
             pick(negative, self.nudges[1], self.nudges[0]) + (value >> cut & self.parity)
         };
@@ -226,7 +232,7 @@ impl Encoder {
         // e8m0's code 0 lies among float32's subnormals, and its binade is stretched to fit.
         let stretched = max(min(size, 1 << 23) * 2, 1 << 23) - (1 << 23);
         let stretched = pick(self.unsigned & less(size, 1 << 23), stretched, size);
-        let magnitude = self.round::<RANDOM>(stretched, negative, random);
+        let magnitude = self.round::<RANDOM, true>(stretched, negative, random);
 
         let (nan, infinite) = (less(INFINITY, size), size == INFINITY);
         let beyond = (magnitude > self.largest_code) | (self.unsigned & (bits > SIGN));

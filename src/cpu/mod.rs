@@ -1,14 +1,31 @@
 //! The CPU kernels.
+//!
+//! A job is cut into pieces for threads, and each piece into tiles that stay in the first cache.
+//! A tile goes through one or more plain loops, each compiled for several instruction sets.
 
-#[allow(dead_code)]
+mod convert;
+mod decode;
 mod edges;
+mod encode;
+mod float16;
 #[allow(dead_code)]
 mod lane;
+mod machine;
+mod pack;
+mod scaled;
+mod scratch;
+mod simd;
+mod threads;
+mod tiles;
+mod wide;
 
 #[allow(unused_imports)]
 pub(crate) use lane::{decode_scalar, encode_scalar};
 
-use crate::{Job, Losses, Result, Values, packing, reference};
+use self::convert::convert;
+use self::tiles::{Piece, Tile, there_and_back, width};
+use crate::operation::Verb;
+use crate::{Job, Losses, Operation, Result, Scheme, Shape, Values};
 
 pub(crate) fn run(job: Job<'_>) -> Result<Losses> {
     job.run(execute)
@@ -16,19 +33,48 @@ pub(crate) fn run(job: Job<'_>) -> Result<Losses> {
 
 /// Does the job's work. An element with no result gets code 0, and is counted.
 pub(crate) fn execute(job: &mut Job<'_>) -> Losses {
-    reference::execute(job)
+    let from = job.operation.values;
+    match job.operation.verb {
+        Verb::Convert(cast) => each_tile(job, |tile| convert(from, &cast, tile)),
+        Verb::RoundTrip(cast) => {
+            let back = cast.back_to(from);
+            each_tile(job, |tile| {
+                let there = |_, tile: Tile<'_>| convert(from, &cast, tile);
+                let back = |_, tile: Tile<'_>| convert(cast.format, &back, tile);
+                there_and_back(tile, width(cast.format), there, back)
+            })
+        }
+        Verb::Quantize(scheme) | Verb::Dequantize(scheme) | Verb::FakeQuantize(scheme) => {
+            scaled::execute(job, &scheme)
+        }
+    }
+}
+
+fn each_tile(job: &mut Job<'_>, work: impl Fn(Tile<'_>) -> Losses + Sync) -> Losses {
+    let piece = Piece::new(&job.operation, job.input, job.output);
+    let run = |piece: Piece<'_>| {
+        scratch::with(|spare, _| piece.for_each_tile(spare, |_, tile| work(tile)))
+    };
+    match threads::worth(piece.len) {
+        1 => run(piece),
+        threads => {
+            let task_len = threads::task_len(piece.len, threads, scratch::TILE);
+            threads::share(threads, piece.chunks(task_len), run)
+        }
+    }
 }
 
 /// The largest magnitude among `values`, for [`Scaling::Amax`](crate::Scaling::Amax).
 ///
 /// It is NaN if any value is, and 0 if there are none. Fails on a format that cannot be quantized.
+///
+/// ```
+/// assert_eq!(narrowcast::amax(&[1.0f32, -3.0, 2.0])?, 3.0);
+/// # Ok::<(), narrowcast::Error>(())
+/// ```
 pub fn amax<'a>(values: impl Into<Values<'a>>) -> Result<f32> {
     let Values { format, bytes, len } = values.into();
-    crate::Operation::quantize(crate::Scheme::FP8_TENSOR, format, crate::Shape::new(1, len))
-        .check()?;
-    let magnitude = |at| {
-        let code = packing::read(bytes, format.storage_bits(), at);
-        (reference::Exact::decode(format, code).to_f64() as f32).abs().to_bits()
-    };
-    Ok(f32::from_bits((0..len).map(magnitude).max().unwrap_or(0)))
+    Operation::quantize(Scheme::FP8_TENSOR, format, Shape::new(1, len)).check()?;
+    let bits = format.as_narrow().map_or(0, |float| scaled::amax(float, bytes, len as usize));
+    Ok(f32::from_bits(if bits > lane::INFINITY { lane::NAN } else { bits }))
 }

@@ -1,0 +1,221 @@
+//! Loops over the machine's own number types: the integers, `f32` and `f64`.
+//!
+//! One that returns `None` met a value that it cannot convert, and leaves the output unspecified.
+
+use super::edges::is_outward;
+use super::encode::NOTHING;
+use super::lane::{INFINITY, SIGN, max};
+use super::simd::{specialized, vectorized};
+use super::tiles::{Tile, width};
+use crate::{FloatFormat, Format, IntegerFormat, Losses, Overflow, Rounding, Specials};
+
+/// Compiles `$body` for each listed case of `$value`, with the types that go with it.
+macro_rules! typed {
+    ($names:tt = $value:expr, {$($case:pat => $types:ty),*} => $body:expr) => {
+        match $value {
+            $($case => {
+                type $names = $types;
+                $body
+            })*
+        }
+    };
+}
+
+/// `$name` is the unsigned type of `$width` bytes.
+macro_rules! unsigned {
+    ($name:ident = $width:expr => $body:expr) => {
+        typed!($name = $width, {1 => u8, 2 => u16, 4 => u32, _ => u64} => $body)
+    };
+}
+
+/// `$name` is the type of `$format`, an integer of whole bytes.
+macro_rules! integer {
+    ($name:ident = $format:expr => $body:expr) => {
+        typed!($name = ($format.is_signed(), $format.bits()), {
+            (true, 8) => i8, (true, 16) => i16, (true, 32) => i32, (true, _) => i64,
+            (_, 8) => u8, (_, 16) => u16, (_, 32) => u32, _ => u64
+        } => $body)
+    };
+}
+
+/// Writes `$body` of each `$value` of the tile.
+macro_rules! map {
+    ($tile:expr, |$value:ident: $from:ty| -> $to:ty $body:block) => {
+        let input = $tile.input.as_chunks::<{ size_of::<$from>() }>().0;
+        for (output, input) in $tile.output.as_chunks_mut().0.iter_mut().zip(input) {
+            let $value = <$from>::from_le_bytes(*input);
+            *output = <$to>::to_le_bytes($body);
+        }
+    };
+}
+
+/// The greatest `(code ^ flip) & mask` among codes of `width` bytes.
+pub(super) fn greatest(width: usize, codes: &[u8], flip: u64, mask: u64) -> u64 {
+    unsigned!(U = width => vectorized! {
+        let mut top = 0;
+        for code in codes.as_chunks().0 {
+            top = top.max((U::from_le_bytes(*code) ^ flip as U) & mask as U);
+        }
+        top as u64
+    })
+}
+
+/// Whether no code is NaN or infinite.
+pub(super) fn all_finite(format: FloatFormat, codes: &[u8]) -> bool {
+    let (width, magnitudes) = (width(format.into()), format.magnitude_mask());
+    match format.specials() {
+        Specials::None => true,
+        Specials::Fnuz => greatest(width, codes, magnitudes, format.all_ones()) < format.all_ones(),
+        _ => greatest(width, codes, 0, magnitudes) <= format.largest_code(),
+    }
+}
+
+/// Whether each code has any bit of `mask`.
+pub(super) fn to_bool(width: usize, mask: u64, tile: Tile<'_>) {
+    unsigned!(U = width => vectorized! {
+        map!(tile, |code: U| -> u8 { (code & mask as U != 0).into() });
+    })
+}
+
+pub(super) fn int4_to_int8(tile: Tile<'_>) {
+    vectorized! {
+        map!(tile, |code: u8| -> u8 { (code ^ 8).wrapping_sub(8) });
+    }
+}
+
+/// Between integers; the source has whole bytes.
+pub(super) fn integer_to_integer(
+    from: IntegerFormat,
+    to: IntegerFormat,
+    policy: Overflow,
+    tile: Tile<'_>,
+) -> Option<Losses> {
+    let (low, high) = (from.min().max(to.min()), from.max().min(to.max()));
+    let (wraps, mask) = (policy == Overflow::Wrap, u64::MAX >> (64 - to.bits()));
+    let overflowed = integer!(I = from => unsigned!(U = to.bits().div_ceil(8) => {
+        let (low, high) = (low as I, high as I);
+        let (floor, ceiling) = if wraps { (I::MIN, I::MAX) } else { (low, high) };
+        vectorized! {
+            // The narrower count lets narrow sources fill their vectors.
+            let (mut few, mut many) = (0u16, 0 as I);
+            map!(tile, |value: I| -> U {
+                let outside = (value < low) | (value > high);
+                if size_of::<I>() <= 2 { few += u16::from(outside) } else { many += I::from(outside) }
+                value.max(floor).min(ceiling) as U & mask as U
+            });
+            u64::from(few) + many as u64
+        }
+    }));
+    (overflowed == 0 || policy != Overflow::Error).then_some(Losses { overflowed, ..NOTHING })
+}
+
+/// An integer of whole bytes to the nearest float32 or float64.
+pub(super) fn integer_to_float(from: IntegerFormat, to: Format, tile: Tile<'_>) {
+    integer!(I = from => typed!(F = to, {Format::FLOAT32 => f32, _ => f64} => vectorized! {
+        map!(tile, |value: I| -> F { value as F });
+    }))
+}
+
+/// Clears the `low` bits, and sets the next one if any of them was set. A value so rounded "to odd"
+/// rounds to a format with two bits fewer just as it would have.
+#[inline(always)]
+fn to_odd(bits: u64, low: u64) -> u64 {
+    (bits | ((bits & low) + low)) & !low
+}
+
+/// A 64-bit integer to float64: exactly, or rounded to odd with at least 42 bits.
+pub(super) fn integer_to_odd(from: IntegerFormat, tile: Tile<'_>) {
+    typed!(I = from.is_signed(), {true => i64, false => u64} => vectorized! {
+        map!(tile, |value: I| -> f64 {
+            let low = if value.abs_diff(0) >> 53 == 0 { 0 } else { 0x7FF };
+            to_odd(value as u64, low) as I as f64
+        });
+    })
+}
+
+/// float64 to float32 rounded to odd, if every value is zero or normal there.
+pub(super) fn float64_to_odd(tile: Tile<'_>) -> bool {
+    vectorized! {
+        let (mut top, mut lost) = (0, 0);
+        map!(tile, |bits: u64| -> u32 {
+            let odd = (f64::from_bits(to_odd(bits, (1 << 29) - 1)) as f32).to_bits();
+            top = max(top, odd & !SIGN);
+            lost |= u32::from((odd & !SIGN <= 1 << 23) & (bits << 1 != 0));
+            odd
+        });
+        top < INFINITY && lost == 0
+    }
+}
+
+/// To nearest even.
+pub(super) fn float64_to_float32(tile: Tile<'_>) -> Option<Losses> {
+    vectorized! {
+        let (mut top, mut zeros) = (0, 0u32);
+        map!(tile, |value: f64| -> u32 {
+            let bits = (value as f32).to_bits();
+            top = max(top, bits & !SIGN);
+            zeros += u32::from((bits & !SIGN == 0) & (value != 0.0));
+            bits
+        });
+        (top < INFINITY).then_some(Losses { became_zero: zeros.into(), ..NOTHING })
+    }
+}
+
+pub(super) fn float32_to_float64(tile: Tile<'_>) -> Option<Losses> {
+    vectorized! {
+        let mut top = 0;
+        map!(tile, |value: f32| -> f64 {
+            top = max(top, value.to_bits() & !SIGN);
+            value.into()
+        });
+        (top < INFINITY).then_some(NOTHING)
+    }
+}
+
+/// Defines the conversion of a float to the signed integer of its own width.
+macro_rules! float_to_integer {
+    ($name:ident, $float:ty, $integer:ty) => {
+        pub(super) fn $name(rounding: Rounding, tile: Tile<'_>) -> Option<Losses> {
+            // The fraction from which a magnitude of each sign goes up.
+            let [plus, minus] = [false, true].map(|negative| match is_outward(rounding, negative) {
+                Some(true) => <$float>::from_bits(1),
+                Some(false) => 1.0,
+                None => 0.5,
+            });
+            let mode = match rounding {
+                Rounding::NearestEven => 'e',
+                Rounding::TowardZero => 'z',
+                Rounding::Stochastic => 's',
+                _ => 'd',
+            };
+            let (mut random, limit) = (tile.random.iter(), -(<$integer>::MIN as $float));
+            specialized!(MODE: char = mode, ['e', 'z', 's', 'd'] => vectorized! {
+                let (mut misfits, mut zeros): ($integer, $integer) = (0, 0);
+                map!(tile, |value: $float| -> $integer {
+                    let from = match MODE {
+                        's' => 1.0 - random.next().map_or(0.0, |&r| <$float>::from(r)) / 65536.0,
+                        _ if value < 0.0 => minus,
+                        _ => plus,
+                    };
+                    let up = <$float>::from(value.fract().abs() >= from);
+                    let whole = match MODE {
+                        'e' => value.round_ties_even(),
+                        'z' => value,
+                        _ => value.trunc() + up.copysign(value),
+                    };
+                    let fits = whole.abs() < limit;
+                    // SAFETY: the operand is finite and within the integer's range. `as` saturates,
+                    // which keeps the loop from being vectorized.
+                    let result: $integer = unsafe { if fits { whole } else { 0.0 }.to_int_unchecked() };
+                    misfits |= <$integer>::from(!fits);
+                    zeros += <$integer>::from((result == 0) & (value != 0.0));
+                    result
+                });
+                (misfits == 0).then_some(Losses { became_zero: zeros as u64, ..NOTHING })
+            })
+        }
+    };
+}
+
+float_to_integer!(float32_to_int32, f32, i32);
+float_to_integer!(float64_to_int64, f64, i64);

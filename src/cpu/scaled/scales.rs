@@ -1,0 +1,113 @@
+//! From blocks' largest magnitudes to their stored scales, and from those to divisors.
+//!
+//! Magnitudes and divisors are f32 bits, and one buffer holds first the one and then the other.
+
+use crate::cpu::lane::{
+    Decoder, Encoder, INFINITY, NAN, largest, less, max, min, pick, power_of_two,
+};
+use crate::cpu::simd::{load, store, vectorized, words_mut};
+use crate::{FloatFormat, Format, MxRule, Overflow, Rounding, Scale, Scheme};
+
+const E4M3: FloatFormat = Format::FLOAT8_E4M3FN.as_narrow().unwrap();
+const E8M0: FloatFormat = Format::FLOAT8_E8M0FNU.as_narrow().unwrap();
+const ONE: u32 = power_of_two(0);
+const MANTISSA: u32 = 0x7F_FFFF;
+
+/// The element's largest value.
+fn largest_element(scheme: &Scheme) -> f32 {
+    match scheme.element.as_float() {
+        Some(float) => f32::from_bits(largest(float)),
+        None => ((1 << (scheme.element.bits() - 1)) - 1) as f32,
+    }
+}
+
+/// The bits of a largest magnitude that a caller gave. A negative one counts as NaN.
+pub(super) fn given(amax: f32) -> u32 {
+    if amax >= 0.0 { amax.abs().to_bits() } else { NAN }
+}
+
+/// NVFP4's outer scale, from the tensor's largest magnitude.
+pub(super) fn outer(scheme: &Scheme, amax: u32) -> f32 {
+    let quotient = f32::from_bits(amax) / (448.0 * largest_element(scheme));
+    f32::from_bits(match amax {
+        0 => ONE,
+        INFINITY.. => NAN,
+        _ => quotient.to_bits().max(power_of_two(-117)),
+    })
+}
+
+/// Replaces each largest magnitude by `rule`'s divisor, and stores its code of `N` bytes.
+#[inline(always)]
+fn apply<const N: usize>(blocks: &mut [u32], stored: &mut [u8], rule: impl Fn(u32) -> (u32, u32)) {
+    for (block, stored) in blocks.iter_mut().zip(words_mut::<N>(stored)) {
+        let (code, divisor) = rule(*block);
+        (*stored, *block) = (store(code), divisor);
+    }
+}
+
+/// Replaces each block's largest magnitude by its divisor, and writes its scale to `stored`.
+pub(super) fn choose(scheme: &Scheme, outer: f32, blocks: &mut [u32], stored: &mut [u8]) {
+    let largest = largest_element(scheme);
+    if let (Some(rule), Some(element)) = (scheme.mx_rule(), scheme.element.as_float()) {
+        // What carries into the exponent just when the rule rounds up.
+        let step = match rule {
+            MxRule::Floor => 0,
+            MxRule::Ceil => MANTISSA,
+            MxRule::Even => 1 << (22 - element.mantissa_bits()),
+            MxRule::Rceil => MANTISSA - (largest.to_bits() & MANTISSA),
+        };
+        let emax = element.emax() as u32;
+        return vectorized! {
+            apply::<1>(blocks, stored, #[inline(always)] |amax| {
+                let exponent = max((min(amax, INFINITY) + step) >> 23, emax) - emax;
+                let code = pick(less(amax, INFINITY), exponent, 0xFF);
+                (code, const { Decoder::new(E8M0) }.decode(code))
+            })
+        };
+    }
+    if scheme.scale == Scale::Nvfp4 {
+        const ENCODER: Encoder = Encoder::new(E4M3, Rounding::NearestEven, Overflow::Clamp);
+        return vectorized! {
+            apply::<1>(blocks, stored, #[inline(always)] |amax| {
+                let wanted = (f32::from_bits(amax) / (largest * outer)).to_bits();
+                let held = pick(amax == 0, ONE, min(max(wanted, power_of_two(-9)), ENCODER.largest));
+                let code = ENCODER.round::<false, false>(held, false, 0);
+                let divisor = f32::from_bits(const { Decoder::new(E4M3) }.finite(code)) * outer;
+                let usable = less(amax, INFINITY) & !outer.is_nan();
+                (pick(usable, code, 0x7F), pick(usable, divisor.to_bits(), NAN))
+            })
+        };
+    }
+    let dropped = pick(scheme.scale == Scale::PowerOfTwo, MANTISSA, 0);
+    vectorized! {
+        apply::<4>(blocks, stored, #[inline(always)] |amax| {
+            let plain = max((f32::from_bits(amax) / largest).to_bits(), power_of_two(-126));
+            let scale = pick(amax == 0, ONE, plain.wrapping_add(dropped) & !dropped);
+            let scale = pick(less(amax, INFINITY), scale, NAN);
+            (scale, scale)
+        })
+    }
+}
+
+/// Sets each block's divisor from its stored scale.
+pub(super) fn read(scheme: &Scheme, outer: f32, stored: &[u8], blocks: &mut [u32]) {
+    let Some(format) = scheme.scale.format().as_float().filter(|float| float.bits() == 8) else {
+        return bytemuck::cast_slice_mut(blocks).copy_from_slice(stored);
+    };
+    let (decoder, is_scaled) = (Decoder::new(format), scheme.scale == Scale::Nvfp4);
+    vectorized! {
+        for (block, &code) in blocks.iter_mut().zip(stored) {
+            let scale = decoder.decode(load([code]));
+            *block = if is_scaled { (f32::from_bits(scale) * outer).to_bits() } else { scale };
+        }
+    }
+}
+
+/// Makes NaN of each divisor that is not positive and finite.
+pub(super) fn discard_unusable(blocks: &mut [u32]) {
+    vectorized! {
+        for block in blocks {
+            *block = pick(less(0, *block) & less(*block, INFINITY), *block, NAN);
+        }
+    }
+}

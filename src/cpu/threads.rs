@@ -1,0 +1,45 @@
+//! Sharing a large job among threads.
+
+use std::sync::{Mutex, PoisonError};
+
+use crate::Losses;
+
+/// Fewer elements than this take less time than waking a thread for them.
+const PER_THREAD: usize = 1 << 17;
+
+/// How many threads `len` elements are worth. Small inputs never start the pool.
+pub(super) fn worth(len: usize) -> usize {
+    if len < 2 * PER_THREAD { 1 } else { rayon::current_num_threads().min(len / PER_THREAD) }
+}
+
+/// The elements in a task, a multiple of `unit`. With several each, a late thread delays little.
+pub(super) fn task_len(len: usize, threads: usize, unit: usize) -> usize {
+    (len / (8 * threads)).clamp(PER_THREAD / 4, 1 << 22).next_multiple_of(unit)
+}
+
+/// Does `work` on every task. The calling thread takes part, so it starts at once.
+pub(super) fn share<T>(
+    threads: usize,
+    tasks: impl Iterator<Item = T> + Send,
+    work: impl Fn(T) -> Losses + Sync,
+) -> Losses {
+    let (tasks, total) = (Mutex::new(tasks), Mutex::new(Losses::default()));
+    let next = || locked(&tasks).next();
+    on_threads(threads, &|| {
+        let losses = std::iter::from_fn(next).map(&work).sum();
+        *locked(&total) += losses;
+    });
+    *locked(&total)
+}
+
+fn on_threads(threads: usize, work: &(dyn Fn() + Sync)) {
+    rayon::in_place_scope(|scope| {
+        (1..threads).for_each(|_| scope.spawn(|_| work()));
+        work();
+    });
+}
+
+/// A panic in another thread reaches the caller through the pool, so poison adds nothing.
+pub(super) fn locked<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

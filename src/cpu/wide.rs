@@ -1,0 +1,229 @@
+//! Any real format to any other, an element at a time, through a 64-bit significand.
+//!
+//! It takes the pairs, modes and values that no SIMD loop does.
+
+use super::edges::{Edges, Lane, keeps_infinity, nudge};
+use super::simd::specialized;
+use super::tiles::{Tile, width};
+use crate::format::Kind;
+use crate::{Cast, FloatFormat, Format, IntegerFormat, Losses, Overflow, Rounding, Specials};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Class {
+    Finite,
+    Infinite,
+    /// With the code that it had.
+    Nan(u64),
+    /// A byte that is no bool.
+    Invalid,
+}
+
+/// A value of any real format.
+#[derive(Clone, Copy)]
+pub(super) struct Number {
+    class: Class,
+    negative: bool,
+    /// Zero, or with its top bit set.
+    significand: u64,
+    /// Of the top bit.
+    exponent: i32,
+}
+
+impl Number {
+    /// ±`whole` × 2^`scale`.
+    #[inline(always)]
+    fn new(negative: bool, whole: u64, scale: i32) -> Self {
+        let zeros = whole.leading_zeros();
+        let exponent = if whole == 0 { -4096 } else { scale + 63 - zeros as i32 };
+        Self { class: Class::Finite, negative, significand: whole.wrapping_shl(zeros), exponent }
+    }
+
+    pub fn beyond_any_range(negative: bool) -> Self {
+        Self::new(negative, 1, 4096)
+    }
+
+    #[inline(always)]
+    pub fn of_float(format: FloatFormat, code: u64) -> Self {
+        let (magnitude, mantissa_bits) = (code & format.magnitude_mask(), format.mantissa_bits());
+        let negative = code & format.sign_bit() != 0;
+        if format.is_nan(code) {
+            let class = Class::Nan(code & format.all_ones());
+            return Self { class, ..Self::new(negative && magnitude != 0, 1, 0) };
+        }
+        // How many binades above the lowest it lies. e8m0's lowest has a leading bit too.
+        let (field, signed) = (magnitude >> mantissa_bits, format.is_signed());
+        let above = field.saturating_sub(signed.into());
+        let whole = magnitude - (above << mantissa_bits) + u64::from(!signed);
+        let class = if magnitude > format.largest_code() { Class::Infinite } else { Class::Finite };
+        Self { class, ..Self::new(negative, whole, format.least_exponent() + above as i32) }
+    }
+
+    #[inline(always)]
+    fn of_integer(format: IntegerFormat, code: u64) -> Self {
+        let sign = u64::from(format.is_signed()) << (format.bits() - 1);
+        let (value, negative) = ((code ^ sign).wrapping_sub(sign), code & sign != 0);
+        Self::new(negative, if negative { value.wrapping_neg() } else { value }, 0)
+    }
+
+    /// The magnitude in units of 2^`unit`, which is at least its own last place: the whole part,
+    /// and a fraction whose last bit is set if any lower one is.
+    #[inline(always)]
+    fn split(self, unit: i32) -> (u64, u64) {
+        let cut = (unit + 63 - self.exponent).min(127) as u32;
+        let fixed = u128::from(self.significand) << 64;
+        let sticky = self.significand != 0 && cut > 64 + self.significand.trailing_zeros();
+        ((fixed >> cut >> 64) as u64, (fixed >> cut) as u64 | u64::from(sticky))
+    }
+}
+
+/// Rounds numbers by a cast.
+struct Rounder {
+    rounding: Rounding,
+    nudges: [u64; 2],
+    policy: Overflow,
+}
+
+impl Rounder {
+    #[inline(always)]
+    fn goes_up(&self, number: Number, fraction: u64, odd: bool, random: u16) -> bool {
+        let parity = u64::from(odd & (self.rounding == Rounding::NearestEven));
+        let nudge = self.nudges[usize::from(number.negative)] + parity + (u64::from(random) << 48);
+        fraction.overflowing_add(nudge).1
+    }
+
+    fn overflow(&self, code: u64) -> Lane<u64> {
+        let undefined = self.policy == Overflow::Error;
+        let code = if undefined { 0 } else { code };
+        Lane { code, overflowed: true, undefined, ..Lane::default() }
+    }
+
+    #[inline(always)]
+    fn to_float(&self, format: FloatFormat, number: Number, random: u16) -> Lane<u64> {
+        let Number { class, negative, significand, exponent } = number;
+        let (mantissa_bits, signed) = (format.mantissa_bits(), format.is_signed());
+        let binade = exponent.clamp(format.emin(), format.emin().max(format.emax() + 1));
+        let (whole, fraction) = Number { exponent: exponent.min(binade), ..number }
+            .split(binade - mantissa_bits as i32);
+        let below = (((binade - format.emin()) as u64) << mantissa_bits) + whole;
+        // e8m0 has no zero, so its codes start a step later, and it sends every tie up.
+        let (below, fraction) = match (signed, below) {
+            (true, _) => (below, fraction),
+            (false, 0) => (0, 0),
+            (false, _) => (below - 1, fraction),
+        };
+        let odd = below % 2 == 1 || !signed;
+        let up = match self.rounding {
+            Rounding::Stochastic if below >= format.largest_code() => {
+                fraction > (1 << 63) - u64::from(odd)
+            }
+            _ => self.goes_up(number, fraction, odd, random),
+        };
+        let magnitude = below + u64::from(up);
+        let fits = magnitude <= format.largest_code() && (signed || !negative || significand == 0);
+        if class == Class::Finite && fits {
+            let keeps_sign = negative & (magnitude != 0 || format.specials() != Specials::Fnuz);
+            let code = magnitude | (format.sign_bit() * u64::from(keeps_sign));
+            let became_zero = signed & (magnitude == 0) & (significand != 0);
+            return Lane { code, became_zero, ..Lane::default() };
+        }
+        let edges = Edges::new(format, self.rounding, self.policy, negative);
+        match class {
+            Class::Finite => self.overflow(edges.overflow),
+            Class::Infinite if keeps_infinity(format, self.policy) => {
+                Lane { code: edges.infinity, ..Lane::default() }
+            }
+            Class::Infinite => self.overflow(edges.infinity),
+            _ => Lane {
+                code: edges.nan,
+                undefined: format.nan_code(false).is_none(),
+                ..Lane::default()
+            },
+        }
+    }
+
+    #[inline(always)]
+    fn to_integer(&self, format: IntegerFormat, number: Number, random: u16) -> Lane<u64> {
+        let Number { class, negative, significand, exponent } = number;
+        let size = if exponent > 63 {
+            significand.unbounded_shl(exponent as u32 - 63)
+        } else {
+            let (whole, fraction) = number.split(0);
+            whole + u64::from(self.goes_up(number, fraction, whole % 2 == 1, random))
+        };
+        let mask = u64::MAX >> (64 - format.bits());
+        let limit = if negative { format.min() } else { format.max() };
+        let code = if negative { size.wrapping_neg() } else { size } & mask;
+        let saturates = matches!(self.policy, Overflow::Saturate | Overflow::Clamp);
+        match class {
+            Class::Finite if exponent < 64 && size <= limit.unsigned_abs() as u64 => {
+                Lane { code, became_zero: (size == 0) & (significand != 0), ..Lane::default() }
+            }
+            Class::Finite | Class::Infinite if saturates => self.overflow(limit as u64 & mask),
+            Class::Finite => self.overflow(code),
+            _ => Lane { overflowed: class == Class::Infinite, undefined: true, ..Lane::default() },
+        }
+    }
+}
+
+/// Converts a tile of `from` by `cast`.
+pub(super) fn convert(from: Format, cast: &Cast, tile: Tile<'_>) -> Losses {
+    let keeps_payload = cast.keeps_payload(from);
+    let payload_shift = keeps_payload.then(|| cast.format.bits() - from.bits());
+    let number = |_, code| match from.0 {
+        Kind::Float(float) | Kind::Complex(float) => Number::of_float(float, code),
+        Kind::Integer(integer) => Number::of_integer(integer, code),
+        Kind::Bool if code > 1 => Number { class: Class::Invalid, ..Number::new(false, 0, 0) },
+        Kind::Bool => Number::new(false, code, 0),
+    };
+    each(cast, payload_shift, tile, number)
+}
+
+/// Writes, by `cast`, the number that `number` makes of each element's place and code.
+pub(super) fn encode_each(
+    cast: &Cast,
+    tile: Tile<'_>,
+    mut number: impl FnMut(usize, u64) -> Number,
+) -> Losses {
+    each(cast, None, tile, &mut number as &mut dyn FnMut(usize, u64) -> Number)
+}
+
+/// A NaN keeps its code, moved by `payload_shift`, if that is given.
+fn each(
+    cast: &Cast,
+    payload_shift: Option<u32>,
+    Tile { len, input, output, random, spare }: Tile<'_>,
+    mut number: impl FnMut(usize, u64) -> Number,
+) -> Losses {
+    let (rounding, to) = (cast.rounding, cast.format);
+    let nudges = [nudge(rounding, false), nudge(rounding, true)];
+    let rounder = Rounder { rounding, nudges, policy: cast.policy() };
+    let codes = super::scratch::take::<[u8; 8]>(spare, len).0;
+    specialized!(IN: usize = input.len() / len, [1, 2, 4, 8] => {
+        for (code, word) in codes.iter_mut().zip(input.as_chunks::<IN>().0) {
+            *code = [0; 8];
+            code[..IN].copy_from_slice(word);
+        }
+    });
+    let mut losses = Losses::default();
+    for (at, code) in codes.iter_mut().enumerate() {
+        let number = number(at, u64::from_le_bytes(*code));
+        let random = random.get(at).copied().unwrap_or(0);
+        let lane = match (to.0, number.class, payload_shift) {
+            (_, Class::Invalid, _) => Lane { undefined: true, ..Lane::default() },
+            (_, Class::Nan(code), Some(shift)) => Lane { code: code << shift, ..Lane::default() },
+            (Kind::Float(float) | Kind::Complex(float), ..) => {
+                rounder.to_float(float, number, random)
+            }
+            (Kind::Integer(integer), ..) => rounder.to_integer(integer, number, random),
+            (Kind::Bool, ..) => Lane { code: (number.significand != 0).into(), ..Lane::default() },
+        };
+        losses += Lane { nan: matches!(number.class, Class::Nan(_)), ..lane }.losses();
+        *code = lane.code.to_le_bytes();
+    }
+    specialized!(OUT: usize = width(to), [1, 2, 4, 8] => {
+        for (word, code) in output.as_chunks_mut::<OUT>().0.iter_mut().zip(codes) {
+            word.copy_from_slice(&code[..OUT]);
+        }
+    });
+    losses
+}
