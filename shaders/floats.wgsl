@@ -1,0 +1,22 @@
+// The only floating-point arithmetic in narrowcast.
+//
+// WGSL lets an adapter round either way, be 2.5 ulp off in a division, flush subnormals, and give
+// anything for NaN or infinity. So callers use a result only where it is exact, or as an estimate
+// that integers confirm. All operands are positive.
+
+fn nc_float_add(a: u32, b: u32) -> u32 {
+    return bitcast<u32>(bitcast<f32>(a) + bitcast<f32>(b));
+}
+
+// 2a - b, which must not be negative. The mask is for a zero, whose sign is not promised.
+fn nc_float_double_less(a: u32, b: u32) -> u32 {
+    return bitcast<u32>(2.0 * bitcast<f32>(a) - bitcast<f32>(b)) & NC_F32_MAGNITUDE;
+}
+
+fn nc_float_multiply(a: u32, b: u32) -> u32 {
+    return bitcast<u32>(bitcast<f32>(a) * bitcast<f32>(b));
+}
+
+fn nc_float_divide(a: u32, b: u32) -> u32 {
+    return bitcast<u32>(bitcast<f32>(a) / bitcast<f32>(b));
+}

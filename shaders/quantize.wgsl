@@ -1,0 +1,161 @@
+// Scaled quantization: a block's scale from its largest magnitude, and elements to and from codes.
+
+const NC_SCALE_F32 = 0u;
+const NC_SCALE_POWER_OF_TWO = 1u;
+const NC_SCALE_FLOOR = 2u;
+const NC_SCALE_CEIL = 3u;
+const NC_SCALE_EVEN = 4u;
+const NC_SCALE_RCEIL = 5u;
+const NC_SCALE_NVFP4 = 6u;
+
+// The block's shape is the caller's business.
+struct NcScheme {
+    element: NcFormat,
+    scale: u32,
+    rounding: u32,
+}
+
+// An estimated quotient is within 13 ulps: see the errors allowed in floats.wgsl.
+const NC_QUOTIENT_MARGIN = 16u;
+
+fn nc_is_mx(scheme: NcScheme) -> bool {
+    return (scheme.scale >= NC_SCALE_FLOOR) & (scheme.scale <= NC_SCALE_RCEIL);
+}
+
+fn nc_element_cast(scheme: NcScheme) -> NcCast {
+    return NcCast(scheme.element, scheme.rounding, NC_OVERFLOW_CLAMP);
+}
+
+// Takes an f32 into a running largest magnitude, which starts at 0. NaN ranks above infinity.
+fn nc_amax(amax: u32, bits: u32) -> u32 {
+    return max(amax, bits & NC_F32_MAGNITUDE);
+}
+
+// An amax from outside, with -0 as 0. Any other negative one ranks above NaN.
+fn nc_given_amax(amax: u32) -> u32 {
+    return nc_flag(amax, amax != NC_F32_SIGN);
+}
+
+// NVFP4's outer scale, from the tensor's largest magnitude.
+fn nc_tensor_scale(amax: u32, scheme: NcScheme) -> u32 {
+    let range = nc_multiply_finite(NC_FLOAT8_E4M3FN.largest_value, scheme.element.largest_value);
+    let scale = select(max(nc_divide(amax, range), nc_power_of_two(-117)), NC_F32_ONE, amax == 0u);
+    return select(scale, NC_F32_NAN, amax >= NC_F32_INFINITY);
+}
+
+// Whether floats can estimate the quotients of magnitudes up to `amax`: nothing overflows, and a
+// flushed subnormal is too small to matter.
+fn nc_can_estimate(amax: u32, divisor: u32, element: NcFormat) -> bool {
+    let least = nc_power_of_two(max(-102 - element.emin, -125));
+    let divisor_fits = divisor - least <= nc_power_of_two(125) - least;
+    return divisor_fits & (amax < min(divisor + 0x30000000u, NC_F32_INFINITY));
+}
+
+fn nc_nvfp4_scale(amax: u32, scheme: NcScheme, tensor_scale: u32) -> u32 {
+    let how = NcCast(NC_FLOAT8_E4M3FN, NC_NEAREST_EVEN, NC_OVERFLOW_CLAMP);
+    let unit = nc_float_multiply(scheme.element.largest_value, tensor_scale);
+    let quotient = min(nc_float_multiply(amax, nc_float_divide(NC_F32_ONE, unit)), how.format.largest_value);
+    let estimate = nc_estimate(quotient, false, how, 0u, NC_QUOTIENT_MARGIN, false);
+    var code = estimate.code;
+    if estimate.doubtful | !nc_can_estimate(amax, unit, how.format) {
+        let exact = nc_divide(amax, nc_multiply_finite(scheme.element.largest_value, tensor_scale));
+        code = nc_round(min(exact, how.format.largest_value), false, how, 0u);
+    }
+    let nan = max(amax, tensor_scale) >= NC_F32_INFINITY;
+    return select(select(max(code, 1u), 0x38u, amax == 0u), 0x7Fu, nan);
+}
+
+fn nc_mx_scale(amax: u32, scheme: NcScheme) -> u32 {
+    let element = scheme.element;
+    var step = 0u;
+    if scheme.scale == NC_SCALE_CEIL { step = 0x7FFFFFu; }
+    if scheme.scale == NC_SCALE_EVEN { step = nc_shl(1u, 22u - element.mantissa_bits); }
+    // This carries just when the mantissa is above that of the element's largest value.
+    if scheme.scale == NC_SCALE_RCEIL { step = 0x7FFFFFu - (element.largest_value & 0x7FFFFFu); }
+    let exponent = clamp(i32((amax + step) >> 23u) - element.emax, 0, 254);
+    return select(u32(exponent), 0xFFu, amax >= NC_F32_INFINITY);
+}
+
+// A block's scale as it is stored: an f32, an e8m0 code or an e4m3fn code.
+// Only NVFP4 reads `tensor_scale`.
+fn nc_block_scale(amax: u32, scheme: NcScheme, tensor_scale: u32) -> u32 {
+    if scheme.scale == NC_SCALE_NVFP4 { return nc_nvfp4_scale(amax, scheme, tensor_scale); }
+    if nc_is_mx(scheme) { return nc_mx_scale(amax, scheme); }
+    var scale = max(nc_divide(amax, scheme.element.largest_value), 0x800000u);
+    if scheme.scale == NC_SCALE_POWER_OF_TWO { scale = (scale + 0x7FFFFFu) & NC_F32_INFINITY; }
+    return select(select(scale, NC_F32_ONE, amax == 0u), NC_F32_NAN, amax >= NC_F32_INFINITY);
+}
+
+// The f32 that a block's values are divided by, from its stored scale.
+fn nc_divisor(scale: u32, scheme: NcScheme, tensor_scale: u32) -> u32 {
+    if scheme.scale == NC_SCALE_NVFP4 { return nc_multiply(nc_decode(scale, NC_FLOAT8_E4M3FN), tensor_scale); }
+    if nc_is_mx(scheme) { return nc_decode(scale, NC_FLOAT8_E8M0FNU); }
+    return scale;
+}
+
+// The divisor to within an ulp where it is positive and normal. Otherwise something that is not.
+fn nc_rough_divisor(scale: u32, scheme: NcScheme, tensor_scale: u32) -> u32 {
+    if nc_is_mx(scheme) { return scale << 23u; }
+    if scheme.scale != NC_SCALE_NVFP4 { return scale; }
+    let inner = nc_finite_value(nc_rank(scale, NC_FLOAT8_E4M3FN), NC_FLOAT8_E4M3FN);
+    let least = nc_power_of_two(-117);
+    let ordinary = (scale - 1u < 0x7Eu) & (tensor_scale - least < nc_power_of_two(118) - least);
+    return nc_flag(nc_float_multiply(inner, tensor_scale), ordinary);
+}
+
+// An element's code, from its magnitude code and a sign bit that is already in place.
+fn nc_element_code(magnitude: u32, sign: u32, element: NcFormat) -> u32 {
+    if element.kind == NC_SIGNED { return select(magnitude, 0u - magnitude, sign != 0u) & nc_ones(element.bits); }
+    return magnitude | nc_flag(sign, (magnitude != 0u) | (element.specials != NC_SPECIALS_FNUZ));
+}
+
+// `nc_rank`, for integer elements too.
+fn nc_element_rank(code: u32, element: NcFormat) -> u32 {
+    if element.kind != NC_SIGNED { return nc_rank(code, element); }
+    let magnitude = select(code, 0u - code, (code & nc_sign_bit(element)) != 0u) & nc_ones(element.bits);
+    return nc_align(magnitude, element);
+}
+
+fn nc_is_usable(divisor: u32) -> bool {
+    return divisor - 1u < NC_F32_INFINITY - 1u;
+}
+
+// The code of the f32 `bits` over `divisor`. Under a divisor that is not positive and finite it is
+// code 0, which a NaN scale decodes to NaN.
+fn nc_quantize(bits: u32, divisor: u32, scheme: NcScheme, random: u32) -> NcResult {
+    let element = scheme.element;
+    let magnitude = bits & NC_F32_MAGNITUDE;
+    let quotient = select(nc_divide(magnitude, divisor), NC_F32_INFINITY, magnitude == NC_F32_INFINITY);
+    let rounded = nc_round(quotient, bits >= NC_F32_SIGN, nc_element_cast(scheme), random);
+    let code = nc_element_code(min(rounded, element.largest.x), nc_move_sign(bits, NC_FLOAT32, element), element);
+    let lost = nc_flag(NC_OVERFLOWED, rounded > element.largest.x)
+        | nc_flag(NC_BECAME_ZERO, (rounded == 0u) & (magnitude != 0u));
+    let nan = (magnitude > NC_F32_INFINITY) | !nc_is_usable(divisor);
+    let nan_code = nc_flag(element.positive_nan.x, nc_is_usable(divisor));
+    return NcResult(select(code, nan_code, nan), select(lost, NC_WAS_NAN, nan));
+}
+
+// An f32 product, and what was lost in it.
+struct NcProduct {
+    bits: u32,
+    // It is infinite, from finite factors.
+    overflowed: bool,
+    vanished: bool,
+}
+
+fn nc_product(code: u32, divisor: u32, element: NcFormat) -> NcProduct {
+    let value = nc_value(nc_element_rank(code, element), element);
+    let bits = nc_multiply(value | nc_move_sign(code, element, NC_FLOAT32), divisor);
+    let magnitude = bits & NC_F32_MAGNITUDE;
+    let overflowed = (magnitude == NC_F32_INFINITY) & (nc_amax(value, divisor) < NC_F32_INFINITY);
+    return NcProduct(bits, overflowed, (magnitude == 0u) & (value != 0u));
+}
+
+// The code in `to` of an element times `divisor`. A finite product that is too large gives the largest value.
+fn nc_dequantize(code: u32, divisor: u32, scheme: NcScheme, to: NcFormat) -> NcResult {
+    let product = nc_product(code, divisor, scheme.element);
+    let bits = select(product.bits, (product.bits & NC_F32_SIGN) | 0x7F7FFFFFu, product.overflowed);
+    let result = nc_convert(bits, NC_FLOAT32, NcCast(to, NC_NEAREST_EVEN, NC_OVERFLOW_SATURATE), 0u);
+    let lost = nc_flag(NC_OVERFLOWED, product.overflowed) | nc_flag(NC_BECAME_ZERO, product.vanished);
+    return NcResult(result.code, result.lost | lost);
+}

@@ -1,0 +1,131 @@
+//! Where a tensor's blocks lie in memory.
+
+use std::ops::Range;
+
+use super::kernel::Arrangement;
+use super::plan::Parameters;
+use crate::{Block, Error, Result, Shape};
+
+/// A tensor's blocks, in the simplest terms that describe them. Blocks that are each one stretch
+/// of memory count as lying side by side in a single row.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Blocks {
+    shape: Shape,
+    block: Block,
+}
+
+/// Kernels count within a row, and within a block's rows, in 31 bits.
+const MAX_EXTENT: u64 = (1 << 31) - 1;
+
+impl Blocks {
+    pub fn new(shape: Shape, block: Block) -> Self {
+        let rows = block.rows.min(shape.rows).max(1);
+        let columns = block.columns.min(shape.columns).max(1);
+        let flat =
+            |run: u64| Self { shape: Shape::new(1, shape.elements()), block: Block::new(1, run) };
+        if columns >= shape.columns {
+            flat(rows.saturating_mul(columns))
+        } else if rows == 1 && shape.columns.is_multiple_of(columns) {
+            flat(columns)
+        } else {
+            Self { shape, block: Block::new(rows, columns) }
+        }
+    }
+
+    pub(super) fn check(self) -> Result<()> {
+        let extent = match self.arrangement() {
+            Arrangement::OneBlock => 0,
+            Arrangement::Runs => self.block.columns,
+            Arrangement::Grid => self.shape.columns.max(self.block.rows),
+        };
+        if extent <= MAX_EXTENT {
+            return Ok(());
+        }
+        Err(Error::Unsupported(format!(
+            "on a GPU, a tensor of several blocks has rows and blocks under 2^31 long, not {extent}"
+        )))
+    }
+
+    pub(super) fn arrangement(self) -> Arrangement {
+        match (self.count(), self.shape.rows) {
+            (..=1, _) => Arrangement::OneBlock,
+            (_, 1) => Arrangement::Runs,
+            _ => Arrangement::Grid,
+        }
+    }
+
+    pub fn count(self) -> u64 {
+        self.across() * self.shape.rows.div_ceil(self.block.rows)
+    }
+
+    fn across(self) -> u64 {
+        self.shape.columns.div_ceil(self.block.columns)
+    }
+
+    /// The elements in a full block.
+    pub fn size(self) -> u64 {
+        self.block.rows * self.block.columns
+    }
+
+    /// The shortest stretch of memory that holds only whole blocks: its elements and its blocks.
+    pub fn band(self) -> (u64, u64) {
+        match self.shape.rows {
+            1 => (self.block.columns, 1),
+            _ => (self.block.rows * self.shape.columns, self.across()),
+        }
+    }
+
+    /// The shape and block of `len` elements that start a band.
+    #[cfg(feature = "gpu")]
+    pub fn of_stretch(self, len: u64) -> (Shape, Block) {
+        match self.shape.rows {
+            1 => (Shape::new(1, len), self.block),
+            _ => (Shape::new(len / self.shape.columns, self.shape.columns), self.block),
+        }
+    }
+
+    /// The largest power of two such that units of that many elements each lie in one block.
+    pub(super) fn grain(self) -> u64 {
+        let edges = match self.arrangement() {
+            Arrangement::OneBlock => 0,
+            Arrangement::Runs => self.block.columns,
+            Arrangement::Grid => self.block.columns | self.shape.columns,
+        };
+        1 << edges.trailing_zeros().min(32)
+    }
+
+    fn block_of(self, element: u64) -> u64 {
+        let (row, column) = (element / self.shape.columns, element % self.shape.columns);
+        row / self.block.rows * self.across() + column / self.block.columns
+    }
+
+    /// The blocks from the first to the last that `elements` touch.
+    pub fn touched_by(self, elements: &Range<u64>) -> Range<u64> {
+        let (first, last) = (elements.start, elements.end - 1);
+        let (first_block, last_block) = (self.block_of(first), self.block_of(last));
+        if self.block.rows == 1 || first / self.shape.columns == last / self.shape.columns {
+            return first_block..last_block + 1;
+        }
+        let across = self.across();
+        first_block / across * across..(last_block + 1).next_multiple_of(across)
+    }
+
+    /// Tells `locate` where a window starts, if the binding of scales starts at block `first_bound`.
+    pub(super) fn describe(self, start: u64, first_bound: u64, parameters: &mut Parameters) {
+        let (first_column, origin) = match self.shape.rows {
+            1 => (start % self.block.columns, self.block_of(start)),
+            _ => (start % self.shape.columns, self.block_of(start) / self.across() * self.across()),
+        };
+        *parameters = Parameters {
+            // This may wrap, and then wraps back when the block's place in its row is added.
+            block_base: origin.wrapping_sub(first_bound) as u32,
+            first_row: (start / self.shape.columns % self.block.rows) as u32,
+            first_column: first_column as u32,
+            columns: self.shape.columns as u32,
+            block_rows: self.block.rows as u32,
+            block_columns: self.block.columns as u32,
+            blocks_across: self.across() as u32,
+            ..*parameters
+        };
+    }
+}
