@@ -50,11 +50,18 @@ impl Answer {
     }
 
     /// Fails on the first place where `adapter`'s answer to `job` differs from this one.
-    pub fn compare(&self, job: &Job<'_>, theirs: Answer<&[u8]>, adapter: &str) -> Result<()> {
+    /// The job's scales start at `first_block` of the whole tensor.
+    pub fn compare(
+        &self,
+        job: &Job<'_>,
+        first_block: u64,
+        theirs: Answer<&[u8]>,
+        adapter: impl Fn() -> String,
+    ) -> Result<()> {
         let operation = job.operation;
         let mismatch =
             |what: &'static str, index: u64, input: Option<u64>, got: u64, expected: u64| {
-                let adapter = adapter.to_owned();
+                let adapter = adapter();
                 Err(Error::Mismatch { adapter, what, index, input, got, expected })
             };
         let (got, expected) = (theirs.tensor_scale.to_bits(), self.tensor_scale.to_bits());
@@ -64,7 +71,7 @@ impl Answer {
         let scale_bits = operation.scheme().map_or(8, |scheme| scheme.scale.format().bits());
         if let Some((at, got, expected)) = first_difference(theirs.scales, &self.scales, scale_bits)
         {
-            return mismatch("scale", at, None, got, expected);
+            return mismatch("scale", first_block + at, None, got, expected);
         }
         let to = operation.output_format();
         let difference = first_difference(theirs.output, &self.output, to.part().storage_bits());

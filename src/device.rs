@@ -1,7 +1,10 @@
 //! Where a job runs, chosen at run time.
 
+use std::sync::OnceLock;
+
 use crate::format::named_enum;
-use crate::{Error, Job, Losses, Result, cpu};
+use crate::{Error, Job, Losses, Result, cpu, reference};
+use backend::Gpu;
 
 /// How much of the GPU's work the CPU repeats and compares.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -9,7 +12,7 @@ pub enum Check {
     /// Every bit.
     #[default]
     Full,
-    /// A part of every chunk.
+    /// The first chunk, and then about one in eight.
     Sample,
     /// Nothing.
     Off,
@@ -17,46 +20,139 @@ pub enum Check {
 
 named_enum!(Check, "cross-check", Full = "full", Sample = "sample", Off = "off");
 
-/// The CPU or a GPU.
-#[derive(Debug)]
-pub struct Device {}
+/// The CPU or a GPU, for programs that let their user choose.
+#[derive(Debug, Default)]
+pub struct Device {
+    gpu: Option<Gpu>,
+    falls_back: bool,
+    fallback: OnceLock<Error>,
+}
 
 impl Device {
     /// The CPU kernels.
     pub fn cpu() -> Self {
-        Self {}
+        Self::default()
     }
 
-    /// Opens `auto`, `gpu`, `cpu` or an adapter's name.
-    pub fn open(choice: &str, _check: Check) -> Result<Self> {
-        match choice {
-            "cpu" | "auto" => Ok(Self::cpu()),
-            _ => Err(Error::NoAdapter("this build has no GPU support".to_owned())),
+    /// Opens one of these:
+    ///
+    /// - `cpu`;
+    /// - `gpu`: the best adapter, which may be a software one;
+    /// - `auto`: a hardware GPU, and the CPU if there is none or once it has failed;
+    /// - the adapter whose name contains `choice`.
+    pub fn open(choice: &str, check: Check) -> Result<Self> {
+        let only = |gpu: Gpu| Self { gpu: Some(gpu), ..Self::default() };
+        match choice.trim().to_ascii_lowercase().as_str() {
+            "cpu" => Ok(Self::cpu()),
+            "gpu" => backend::open(None, false, check).map(only),
+            "auto" => Ok(match backend::open(None, true, check) {
+                Ok(gpu) => only(gpu).or_cpu(),
+                Err(why) => Self { fallback: why.into(), ..Self::default() },
+            }),
+            _ => backend::open(Some(choice), false, check).map(only),
         }
     }
 
+    /// Lets the CPU take over, for good, if the GPU fails or gives a wrong answer.
+    pub fn or_cpu(self) -> Self {
+        Self { falls_back: true, ..self }
+    }
+
     /// Runs `job`.
-    pub fn run(&self, job: Job<'_>) -> Result<Losses> {
-        cpu::run(job)
-    }
-
-    /// Does the job's work, with no cross-check and no fallback.
-    pub(crate) fn execute_unchecked(&self, job: &mut Job<'_>) -> Result<Losses> {
-        Ok(cpu::execute(job))
-    }
-
-    /// What this device must agree with.
-    pub(crate) fn oracle(&self) -> fn(&mut Job<'_>) -> Losses {
-        crate::reference::execute
+    pub fn run(&self, mut job: Job<'_>) -> Result<Losses> {
+        job.guard_input()?;
+        let losses = self.execute(&mut job)?;
+        job.conclude(losses)
     }
 
     /// What runs the jobs: `CPU`, or the adapter's name.
     pub fn name(&self) -> String {
-        "CPU".to_owned()
+        self.working_gpu().map_or_else(|| "CPU".to_owned(), Gpu::name)
     }
 
-    /// Why `auto` is on the CPU, if it is: no hardware GPU was found, or the GPU failed.
+    /// The GPU that runs the jobs, if one does.
+    #[cfg(all(feature = "gpu", not(target_family = "wasm")))]
+    pub fn gpu(&self) -> Option<&Gpu> {
+        self.working_gpu()
+    }
+
+    /// Why the CPU has taken over, if it has: [`Error::NoAdapter`], or how the GPU failed.
     pub fn fallback(&self) -> Option<&Error> {
-        None
+        self.fallback.get()
+    }
+
+    fn working_gpu(&self) -> Option<&Gpu> {
+        self.gpu.as_ref().filter(|_| self.fallback().is_none())
+    }
+
+    /// Does the job's work. An element with no result gets code 0, and is counted.
+    fn execute(&self, job: &mut Job<'_>) -> Result<Losses> {
+        if !self.falls_back || self.working_gpu().is_none() {
+            return self.execute_or_fail(job);
+        }
+        // The GPU may fail after overwriting a part of the input.
+        let original = job.input.is_none().then(|| job.output.to_vec());
+        self.execute_or_fail(job).or_else(|failure| {
+            self.fallback.get_or_init(|| failure);
+            if let Some(original) = original {
+                job.output.copy_from_slice(&original);
+            }
+            Ok(cpu::execute(job))
+        })
+    }
+
+    /// The same, with no fallback.
+    pub(crate) fn execute_or_fail(&self, job: &mut Job<'_>) -> Result<Losses> {
+        match self.working_gpu() {
+            Some(gpu) => gpu.execute(job),
+            None => Ok(cpu::execute(job)),
+        }
+    }
+
+    /// What this device must agree with.
+    pub(crate) fn oracle(&self) -> fn(&mut Job<'_>) -> Losses {
+        if self.working_gpu().is_some() { cpu::execute } else { reference::execute }
+    }
+}
+
+#[cfg(all(feature = "gpu", not(target_family = "wasm")))]
+mod backend {
+    pub use crate::Gpu;
+    use crate::{Check, Device, Error, Result};
+
+    pub fn open(name: Option<&str>, hardware_only: bool, check: Check) -> Result<Gpu> {
+        let best = &pollster::block_on(Gpu::adapters(name))?[0];
+        if hardware_only && best.get_info().device_type == wgpu::DeviceType::Cpu {
+            return Err(Error::NoAdapter("no hardware GPU was found".to_owned()));
+        }
+        Ok(pollster::block_on(Gpu::from_adapter(best, best.limits()))?.cross_check(check))
+    }
+
+    impl From<Gpu> for Device {
+        fn from(gpu: Gpu) -> Self {
+            Self { gpu: Some(gpu), ..Self::default() }
+        }
+    }
+}
+
+#[cfg(not(all(feature = "gpu", not(target_family = "wasm"))))]
+mod backend {
+    use crate::{Check, Error, Job, Losses, Result};
+
+    #[derive(Debug)]
+    pub enum Gpu {}
+
+    impl Gpu {
+        pub fn name(&self) -> String {
+            match *self {}
+        }
+
+        pub fn execute(&self, _: &mut Job<'_>) -> Result<Losses> {
+            match *self {}
+        }
+    }
+
+    pub fn open(_: Option<&str>, _: bool, _: Check) -> Result<Gpu> {
+        Err(Error::NoAdapter("this build has no blocking GPU support".to_owned()))
     }
 }

@@ -10,6 +10,8 @@ mod error;
 #[cfg(feature = "files")]
 pub mod files;
 mod format;
+#[cfg(feature = "gpu")]
+mod gpu;
 mod job;
 mod losses;
 mod number;
@@ -20,6 +22,7 @@ pub mod reference;
 pub mod selftest;
 mod values;
 mod verbs;
+pub mod wgsl;
 
 pub use cpu::amax;
 pub use device::{Check, Device};
@@ -28,11 +31,15 @@ pub use format::{
     Block, Cast, FloatFormat, Format, IntegerFormat, MxRule, Overflow, Rounding, Scale, Scaling,
     Scheme, Shape, Specials, Target,
 };
+#[cfg(feature = "gpu")]
+pub use gpu::{Buffers, Gpu, Prepared};
 pub use half;
 pub use job::Job;
 pub use losses::Losses;
 pub use number::*;
 pub use operation::Operation;
 pub use values::{Element, Quantized, Values, ValuesMut};
+#[cfg(feature = "gpu")]
+pub use wgpu;
 
 verbs::verbs!(cpu::run);

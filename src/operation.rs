@@ -1,5 +1,7 @@
 //! What to do, apart from the memory to do it on.
 
+use std::fmt;
+
 use crate::{Cast, Error, Format, Result, Scheme, Shape};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -156,6 +158,33 @@ impl Operation {
                 )))
             }
             Verb::Quantize(s) | Verb::Dequantize(s) | Verb::FakeQuantize(s) => s.check(),
+        }
+    }
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { verb, values, shape } = *self;
+        let back = if matches!(verb, Verb::RoundTrip(_) | Verb::FakeQuantize(_)) {
+            " and back"
+        } else {
+            ""
+        };
+        match verb {
+            Verb::Convert(cast) | Verb::RoundTrip(cast) => {
+                let Cast { format, rounding, .. } = cast;
+                write!(
+                    f,
+                    "{values} to {format}{back}, {rounding}, {}, {} elements",
+                    cast.policy(),
+                    shape.columns
+                )
+            }
+            Verb::Quantize(scheme) | Verb::FakeQuantize(scheme) => {
+                let Scheme { rounding, scaling, .. } = scheme;
+                write!(f, "{values} to {scheme}{back}, {rounding}, {scaling:?}, shape {shape}")
+            }
+            Verb::Dequantize(scheme) => write!(f, "{scheme} to {values}, shape {shape}"),
         }
     }
 }

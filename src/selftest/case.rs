@@ -1,5 +1,7 @@
 //! One operation with its input, and the check of a device's answer to it.
 
+use std::ops::RangeInclusive;
+
 use super::inputs::{Dice, awkward_blocks, boundaries, pack};
 use crate::compare::Answer;
 use crate::job::Scales;
@@ -60,6 +62,14 @@ impl Case {
         Ok(Self { operation, input: pack(from_part, &codes), scales: None })
     }
 
+    /// The cast of each float32 whose bits are in `bits`.
+    pub fn every_f32(cast: Cast, bits: RangeInclusive<u32>) -> Result<Self> {
+        let cast = cast.first_index((*bits.start()).into());
+        let input: Vec<u8> = bits.flat_map(u32::to_le_bytes).collect();
+        let operation = Operation::convert(cast, Format::FLOAT32, input.len() as u64 / 4);
+        operation.check().map(|()| Self { operation, input, scales: None })
+    }
+
     /// What the case does.
     pub fn operation(&self) -> Operation {
         self.operation
@@ -101,8 +111,8 @@ impl Case {
         let expected = Answer::of(&job, false, |job| Ok(device.oracle()(job)))?;
         let same_format = matches!(self.operation.verb, Verb::RoundTrip(_) | Verb::FakeQuantize(_));
         for in_place in [false, true].into_iter().filter(|&in_place| same_format || !in_place) {
-            let answer = Answer::of(&job, in_place, |job| device.execute_unchecked(job))?;
-            expected.compare(&job, answer.view(), &device.name())?;
+            let answer = Answer::of(&job, in_place, |job| device.execute_or_fail(job))?;
+            expected.compare(&job, 0, answer.view(), || device.name())?;
         }
         Ok(())
     }

@@ -2,5 +2,7 @@
 
 mod case;
 mod inputs;
+mod suite;
 
 pub use case::Case;
+pub use suite::suite;

@@ -1,10 +1,13 @@
 //! The `narrowcast` command.
 
 mod bench;
+mod devices;
 mod files;
 mod numbers;
 mod options;
+mod selftest;
 mod table;
+mod wgsl;
 
 use std::{io, process::ExitCode};
 
@@ -24,6 +27,12 @@ enum Command {
     Files(files::Command),
     #[command(flatten)]
     Numbers(numbers::Command),
+    /// List the GPU adapters, the best first
+    Devices,
+    /// Check a GPU against the CPU, and print a report
+    Selftest(selftest::Arguments),
+    /// Print the WGSL function library, or the shaders and dispatch plan of an operation
+    Wgsl(wgsl::Arguments),
     #[command(flatten)]
     Bench(bench::Command),
 }
@@ -32,6 +41,9 @@ fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Files(command) => command.run(),
         Command::Numbers(command) => command.run(),
+        Command::Devices => devices::run(),
+        Command::Selftest(arguments) => selftest::run(arguments),
+        Command::Wgsl(arguments) => wgsl::run(arguments),
         Command::Bench(command) => command.run(),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };

@@ -1,0 +1,105 @@
+//! Waiting for the GPU, and catching its errors without touching the device's handlers.
+
+use std::sync::Arc;
+
+use futures_intrusive::channel::shared::{OneshotReceiver, OneshotSender, oneshot_channel};
+use wgpu::ErrorFilter;
+
+use super::Gpu;
+use crate::Result;
+
+/// What the calling thread does while the GPU works.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Wait {
+    #[cfg(not(target_family = "wasm"))]
+    Block,
+    Yield,
+}
+
+type Outcome = std::result::Result<(), String>;
+
+/// A buffer that is being mapped.
+pub(super) struct Mapping {
+    sender: Arc<OneshotSender<Outcome>>,
+    receiver: OneshotReceiver<Outcome>,
+}
+
+impl Mapping {
+    pub fn start(buffer: &wgpu::Buffer, mode: wgpu::MapMode) -> Self {
+        let (sender, receiver) = oneshot_channel();
+        let sender = Arc::new(sender);
+        let callback = Arc::clone(&sender);
+        buffer.map_async(mode, .., move |result| {
+            // Nobody listens if the call was dropped.
+            let _ =
+                callback.send(result.map_err(|error| format!("{error}; the device may be lost")));
+        });
+        Self { sender, receiver }
+    }
+}
+
+impl Gpu {
+    /// Waits until `submission` is done and the buffers are mapped, or the device is lost.
+    pub(super) async fn finish(
+        &self,
+        submission: wgpu::SubmissionIndex,
+        mappings: [Mapping; 2],
+        wait: Wait,
+    ) -> Result<()> {
+        let (device, senders) =
+            (self.device().clone(), mappings.each_ref().map(|m| m.sender.clone()));
+        let drive = move || {
+            let until = wgpu::PollType::Wait { submission_index: Some(submission), timeout: None };
+            // wgpu panics if the device is lost during the wait.
+            let polled =
+                std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| device.poll(until)));
+            let cause = match polled {
+                Ok(Ok(_)) => return,
+                Ok(Err(error)) => error.to_string(),
+                Err(_) => "the device was lost".to_owned(),
+            };
+            for sender in senders {
+                let _ = sender.send(Err(cause.clone()));
+            }
+        };
+        match wait {
+            #[cfg(not(target_family = "wasm"))]
+            Wait::Block => drive(),
+            // The browser drives its device itself.
+            Wait::Yield if cfg!(target_family = "wasm") => {}
+            Wait::Yield => {
+                drop(std::thread::Builder::new().spawn(drive).map_err(|e| self.failure(e))?)
+            }
+        }
+        for mapping in mappings {
+            mapping
+                .receiver
+                .receive()
+                .await
+                .unwrap_or(Ok(()))
+                .map_err(|cause| self.failure(cause))?;
+        }
+        Ok(())
+    }
+
+    /// Runs `work` inside error scopes. The future gives the first error that it caused.
+    pub(super) fn catching<T>(
+        &self,
+        work: impl FnOnce() -> T,
+    ) -> (T, impl Future<Output = Result<()>>) {
+        let filters = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
+        let [validation, internal, memory] =
+            filters.map(|filter| self.device().push_error_scope(filter));
+        let value = work();
+        // The guards belong to this thread, so they go before anything is awaited.
+        let errors = [memory.pop(), internal.pop(), validation.pop()];
+        (value, async move {
+            for error in errors {
+                if let Some(error) = error.await {
+                    return Err(self.failure(error));
+                }
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,64 @@
+//! The operations of a quick self-test.
+
+use crate::{Cast, Format, MxRule, Operation, Overflow, Rounding, Scale, Scaling, Scheme, Shape};
+
+/// Every format, rounding mode, overflow policy and scheme, with odd lengths and with tensors that
+/// cross the host path's chunks. Each comes with a seed for [`Case::new`](super::Case::new).
+///
+/// Compiling kernels takes most of the time, so modes and policies take turns across the formats.
+pub fn suite() -> Vec<(Operation, u64)> {
+    let (f32, bf16, f16) = (Format::FLOAT32, Format::BFLOAT16, Format::FLOAT16);
+    let mut operations = Vec::new();
+    let mut modes = Rounding::ALL.iter().copied().cycle();
+    let mut next_mode = || modes.next().unwrap_or_default();
+
+    for (nth, &format) in Format::ALL.iter().enumerate() {
+        let policies: Vec<_> =
+            Overflow::ALL.iter().filter(|policy| policy.applies_to(format)).collect();
+        let cast = Cast::to(format).seed(nth as u64);
+        let varied = cast.rounding(next_mode()).overflow(*policies[nth % policies.len()]);
+        let back = if format.is_complex() { Format::COMPLEX64 } else { f32 };
+        operations.push(Operation::convert(varied, f32, 8192 + if nth % 3 == 0 { 13 } else { 0 }));
+        operations.push(Operation::convert(Cast::to(back), format, 8192));
+        if format.as_float().is_some() && format.bits() <= 16 {
+            operations.push(Operation::convert(cast, if nth % 2 == 0 { bf16 } else { f16 }, 8192));
+        }
+    }
+    for &rounding in Rounding::ALL {
+        for format in [bf16, Format::FLOAT8_E4M3FN] {
+            operations.push(Operation::convert(Cast::to(format).rounding(rounding), f32, 8192));
+        }
+    }
+    operations.push(Operation::round_trip(Cast::to(Format::FLOAT8_E5M2), f32, 8193));
+    operations.push(Operation::convert(Cast::to(Format::FLOAT6_E2M3FN), f32, (1 << 21) + 29));
+
+    let shape = Shape::new(130, 256);
+    for (nth, &(_, scheme)) in Scheme::PRESETS.iter().enumerate() {
+        let values = [bf16, f32, f16][nth % 3];
+        operations.push(Operation::quantize(scheme, values, shape));
+        operations.push(Operation::dequantize(scheme, values, shape));
+    }
+    let rules = [MxRule::Floor, MxRule::Ceil].map(|rule| Scale::E8m0(Some(rule)));
+    for scale in rules.into_iter().chain([Scale::PowerOfTwo, Scale::F32, Scale::Nvfp4]) {
+        operations.push(Operation::quantize(
+            Scheme::MXFP8.scale(scale).rounding(next_mode()),
+            bf16,
+            shape,
+        ));
+    }
+    operations.extend([
+        Operation::quantize(Scheme::MXFP4, bf16, Shape::new(7, 333)),
+        Operation::quantize(Scheme::FP8_ROW.scaling(Scaling::Supplied), f32, shape),
+        Operation::fake_quantize(Scheme::NVFP4, bf16, shape),
+        Operation::quantize(Scheme::FP8_TENSOR, f32, Shape::new(1025, 1024)),
+    ]);
+    // One NaN would make all of a tensor with one scale NaN, so schemes get tamer seeds too.
+    let seeds = |operation: &Operation| match operation.scheme() {
+        Some(_) if operation.elements() < 1 << 20 => 0..3,
+        _ => 2..3,
+    };
+    operations
+        .iter()
+        .flat_map(|operation| seeds(operation).map(|seed| (*operation, seed)))
+        .collect()
+}
