@@ -1,0 +1,101 @@
+//! `narrowcast compare`.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use narrowcast::Format;
+use narrowcast::files::{self, Checkpoint, Comparison, Difference, Tensor};
+use serde_json::json;
+
+use super::{Selection, progress::Bar, show};
+use crate::table;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The original: a file or a model folder
+    a: PathBuf,
+    /// What is measured against it
+    b: PathBuf,
+    /// The format of either file that does not name its own
+    #[arg(long, value_name = "FORMAT")]
+    from: Option<Format>,
+    #[command(flatten)]
+    selection: Selection,
+    /// Prints the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let open = |path: &Path| match Checkpoint::open(path) {
+        Err(files::Error::Usage(_)) => super::open(path, arguments.from),
+        opened => opened,
+    };
+    let (a, b) = (open(&arguments.a)?, open(&arguments.b)?);
+    let rows = files::compare(&a, &b, &arguments.selection.into(), &Bar::new())?;
+    let mut total = Difference::default();
+    rows.iter().filter_map(|row| row.difference).for_each(|difference| total += difference);
+    Ok(if arguments.json { print_json(&rows, &total) } else { print_table(&rows, &total) }?)
+}
+
+/// The row's tensor, and why it was not compared.
+fn subject<'a>(row: &Comparison<'a>) -> Option<(&'a Tensor, String)> {
+    match (row.original, row.other) {
+        (Some(a), Some(b)) => Some((a, format!("B is {}", show::shape(b)))),
+        (Some(a), None) => Some((a, "only in A".to_owned())),
+        (None, b) => Some((b?, "only in B".to_owned())),
+    }
+}
+
+fn print_json(rows: &[Comparison<'_>], total: &Difference) -> io::Result<()> {
+    let tensors = rows.iter().filter_map(|row| {
+        let (tensor, why) = subject(row)?;
+        let (a, b) = (row.original.map(Tensor::stored_as), row.other.map(Tensor::stored_as));
+        let about = json!({ "name": tensor.name(), "shape": tensor.axes(), "a": a, "b": b });
+        let found = row
+            .difference
+            .as_ref()
+            .map_or_else(|| json!({ "not_compared": why }), show::difference);
+        Some(show::merged(about, found))
+    });
+    show::json(&json!({ "total": show::difference(total) }), tensors)
+}
+
+fn print_table(rows: &[Comparison<'_>], total: &Difference) -> io::Result<()> {
+    let figures = |found: &Difference| {
+        vec![
+            show::count(found.differing),
+            show::count(found.non_finite),
+            show::number(found.largest),
+            show::number(found.rms()),
+            show::percent(found.relative_rms()),
+        ]
+    };
+    let cells = rows.iter().filter_map(|row| {
+        let (tensor, why) = subject(row)?;
+        let stored = |side: Option<&Tensor>| side.map_or("-".to_owned(), Tensor::stored_as);
+        let about =
+            vec![show::name(tensor), show::shape(tensor), stored(row.original), stored(row.other)];
+        Some([about, row.difference.as_ref().map_or(vec![why], figures)].concat())
+    });
+    let all = [vec!["all".to_owned()], vec![String::new(); 3], figures(total)].concat();
+    let header = [
+        "tensor",
+        "shape",
+        "A",
+        "B",
+        ">differing",
+        ">NaN or inf",
+        ">max error",
+        ">RMS error",
+        ">relative RMS",
+    ];
+    table::print(&header, cells.chain([all]))?;
+    match rows.iter().filter(|row| row.difference.is_none()).count() {
+        0 => Ok(()),
+        skipped => {
+            writeln!(io::stdout(), "\n{} could not be compared", show::counted(skipped, "tensor"))
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! `narrowcast convert`.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::{cmp::Reverse, path::PathBuf, time::Instant};
+
+use anyhow::{Result, bail};
+use narrowcast::files::{Action, Options, Plan, Report, Step, printable};
+use narrowcast::{Check, Device, Format, Losses, Overflow, Target};
+use serde_json::{Value, json};
+
+use super::{Selection, progress::Bar, show};
+use crate::options::{TargetOptions, Usage};
+use crate::table;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A .safetensors, .npy, .bin or .raw file, or a model folder
+    input: PathBuf,
+    /// A file of any of those kinds or, from a folder, a folder
+    output: PathBuf,
+    /// A format such as bf16 or e4m3fn, or a scheme such as fp8-row or nvfp4
+    #[arg(long, value_name = "FORMAT|SCHEME")]
+    to: Target,
+    /// The format of a raw file, or of an npy file that numpy has no type for
+    #[arg(long, value_name = "FORMAT")]
+    from: Option<Format>,
+    #[command(flatten)]
+    target: TargetOptions,
+    /// Rounds to the target, but keeps each tensor in its own format
+    #[arg(long)]
+    fake_quant: bool,
+    #[command(flatten)]
+    selection: Selection,
+    /// Shows what would happen to each tensor, and writes nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Replaces an existing file, an empty folder or a folder that narrowcast wrote
+    #[arg(long)]
+    force: bool,
+    /// Prints the result as JSON
+    #[arg(long)]
+    json: bool,
+    /// auto (a hardware GPU, or else the CPU), gpu, cpu or an adapter's name
+    #[arg(long, default_value = "auto")]
+    device: String,
+    /// How much of a GPU's work the CPU checks: full, sample or off
+    #[arg(long, default_value_t)]
+    check: Check,
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let start = Instant::now();
+    let mut options = Options::to(arguments.target.apply(arguments.to)?);
+    if let (Target::Scheme(scheme), Some(policy)) = (options.target, arguments.target.overflow)
+        && !matches!(policy, Overflow::Clamp | Overflow::Saturate)
+    {
+        bail!(Usage(format!(
+            "--overflow {policy} does not apply to {scheme}, which always clamps"
+        )));
+    }
+    (options.fake_quant, options.force) = (arguments.fake_quant, arguments.force);
+    options.patterns = arguments.selection.into();
+    let input = super::open(&arguments.input, arguments.from)?;
+    let plan = Plan::new(&input, &arguments.output, &options)?;
+
+    let mut outcome = None;
+    if !arguments.dry_run {
+        let device = Device::open(&arguments.device, arguments.check)?;
+        let report = plan.run(&device, &Bar::new().catching_signals()?)?;
+        outcome = Some(Outcome { report, device, seconds: start.elapsed().as_secs_f64() });
+    }
+    let (input, output) = (arguments.input.to_string_lossy(), arguments.output.to_string_lossy());
+    if arguments.json {
+        let about = json!({ "input": input, "output": output, "to": options.target.to_string() });
+        return Ok(print_json(about, &plan, outcome.as_ref())?);
+    }
+    if arguments.dry_run {
+        print_steps(&plan)?;
+    }
+    Ok(print_summary(&printable(&output), &plan, outcome.as_ref())?)
+}
+
+struct Outcome {
+    report: Report,
+    device: Device,
+    seconds: f64,
+}
+
+fn verb(step: &Step<'_>) -> &'static str {
+    match step.action {
+        Action::Cast(_) if step.tensor.is_quantized() => "dequantize",
+        Action::Cast(_) => "cast",
+        Action::Quantize(_) => "quantize",
+        Action::Round(..) => "round",
+        _ => "copy",
+    }
+}
+
+/// The bytes of tensor data before and after.
+fn sizes(plan: &Plan<'_>) -> (u64, u64) {
+    let steps = plan.steps().iter();
+    (steps.clone().map(|step| step.tensor.bytes()).sum(), steps.map(Step::bytes).sum())
+}
+
+fn print_json(about: Value, plan: &Plan<'_>, outcome: Option<&Outcome>) -> io::Result<()> {
+    let left_out: Vec<_> =
+        plan.left_out().iter().map(|l| json!({ "name": l.name, "why": l.why })).collect();
+    let (before, after) = sizes(plan);
+    let planned = json!({
+        "dry_run": outcome.is_none(),
+        "input_bytes": before,
+        "output_bytes": after,
+        "left_out": left_out,
+    });
+    let done = outcome.map(|Outcome { report, device, seconds }| {
+        json!({
+            "device": device.name(),
+            "fallback": device.fallback().map(ToString::to_string),
+            "seconds": seconds,
+            "resumed_shards": report.resumed_shards,
+            "losses": show::losses(report.total()),
+        })
+    });
+    let tensors = plan.steps().iter().enumerate().map(|(at, step)| {
+        let planned = json!({
+            "name": step.tensor.name(),
+            "shape": step.tensor.axes(),
+            "action": verb(step),
+            "from": step.tensor.stored_as(),
+            "to": step.stored_as(),
+            "bytes": step.bytes(),
+        });
+        show::merged(
+            planned,
+            outcome.map(|o| show::losses(o.report.losses[at])).unwrap_or_default(),
+        )
+    });
+    show::json(&show::merged(show::merged(about, planned), done.unwrap_or_default()), tensors)
+}
+
+fn print_steps(plan: &Plan<'_>) -> io::Result<()> {
+    let row = |step: &Step<'_>| {
+        let (tensor, size) = (step.tensor, show::bytes(step.bytes()));
+        vec![
+            show::name(tensor),
+            show::shape(tensor),
+            verb(step).into(),
+            tensor.stored_as(),
+            step.stored_as(),
+            size,
+        ]
+    };
+    table::print(
+        &["tensor", "shape", "action", "from", "to", ">size"],
+        plan.steps().iter().map(row),
+    )?;
+    writeln!(io::stdout())
+}
+
+fn print_summary(output: &str, plan: &Plan<'_>, outcome: Option<&Outcome>) -> io::Result<()> {
+    const SHOWN: usize = 5;
+    let mut out = io::stdout().lock();
+    let (before, after) = sizes(plan);
+    let did = if outcome.is_some() { "Wrote" } else { "Would write" };
+    writeln!(
+        out,
+        "{did} {output}: {} of tensors, from {}",
+        show::bytes(after),
+        show::bytes(before)
+    )?;
+    let mut kinds = BTreeMap::<_, usize>::new();
+    for step in plan.steps() {
+        let from = step.tensor.stored_as();
+        let kind = match step.action {
+            Action::Copy => "copied unchanged".to_owned(),
+            Action::Round(target, _) => {
+                format!("rounded to {target}, kept as {}", step.stored_as())
+            }
+            _ => format!("from {from} to {}", step.stored_as()),
+        };
+        *kinds.entry(Reverse(kind)).or_default() += 1;
+    }
+    for (Reverse(kind), count) in kinds {
+        writeln!(out, "  {} {kind}", show::counted(count, "tensor"))?;
+    }
+    let mut reasons = BTreeMap::<_, Vec<_>>::new();
+    plan.left_out()
+        .iter()
+        .for_each(|left| reasons.entry(left.why).or_default().push(printable(&left.name)));
+    for (why, names) in reasons {
+        let more = if names.len() > SHOWN {
+            format!(" and {} more", names.len() - SHOWN)
+        } else {
+            String::new()
+        };
+        writeln!(out, "  left out ({why}): {}{more}", names[..names.len().min(SHOWN)].join(", "))?;
+    }
+    let Some(Outcome { report, device, seconds }) = outcome else { return Ok(()) };
+    if report.resumed_shards > 0 {
+        writeln!(
+            out,
+            "  resumed after {}",
+            show::counted(report.resumed_shards, "finished shard")
+        )?;
+    }
+    let why = device.fallback().map(|why| format!(" ({why})")).unwrap_or_default();
+    writeln!(out, "Ran on {} in {seconds:.2} s{why}", device.name())?;
+
+    let counts = |l: Losses| [l.overflowed, l.became_zero, l.nan];
+    let [overflowed, zero, nan] = counts(report.total()).map(show::count);
+    let scales = plan
+        .steps()
+        .iter()
+        .any(|s| matches!(s.action, Action::Quantize(_) | Action::Round(Target::Scheme(_), _)));
+    let beyond = if scales { "clamped" } else { "overflowed" };
+    let values = show::count(plan.steps().iter().map(|step| step.tensor.elements()).sum());
+    writeln!(out, "Of {values} values: {overflowed} {beyond}, {zero} became zero, {nan} NaN")?;
+    let losers =
+        plan.steps().iter().zip(&report.losses).filter(|(_, lost)| counts(**lost) != [0; 3]);
+    let mut losers: Vec<_> = losers.collect();
+    losers.sort_by_key(|(_, lost)| Reverse((lost.nan, lost.overflowed, lost.became_zero)));
+    if losers.is_empty() || plan.steps().len() == 1 {
+        return Ok(());
+    }
+    let row = |(step, lost): &(&Step<'_>, &Losses)| {
+        [show::name(step.tensor)].into_iter().chain(counts(**lost).map(show::count)).collect()
+    };
+    writeln!(out)?;
+    table::print(
+        &["most affected", &format!(">{beyond}"), ">became zero", ">NaN"],
+        losers.iter().take(SHOWN).map(row),
+    )
+}

@@ -1,0 +1,109 @@
+//! `narrowcast inspect`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use narrowcast::files::{self, Inspection, Range, Trial};
+use narrowcast::{Format, Target};
+use serde_json::{Value, json};
+
+use super::{Selection, histogram, progress::Bar, show};
+use crate::options::TargetOptions;
+use crate::table;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A .safetensors, .npy, .bin or .raw file, or a model folder
+    input: PathBuf,
+    /// A format or scheme to try on every tensor of floats; may be repeated
+    #[arg(long, value_name = "FORMAT|SCHEME")]
+    to: Vec<Target>,
+    /// The format of a raw file, or of an npy file that numpy has no type for
+    #[arg(long, value_name = "FORMAT")]
+    from: Option<Format>,
+    #[command(flatten)]
+    target: TargetOptions,
+    #[command(flatten)]
+    selection: Selection,
+    /// Prints the result as JSON, with each tensor's own histogram
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let targets = arguments.to.iter().map(|&target| arguments.target.apply(target));
+    let targets = targets.collect::<Result<Vec<_>>>()?;
+    let input = super::open(&arguments.input, arguments.from)?;
+    let found = files::inspect(&input, &targets, &arguments.selection.into(), &Bar::new())?;
+    // Integers, such as token positions, say nothing of which float format fits.
+    let floats: Vec<_> = found.iter().filter(|row| row.tensor.holds_floats()).collect();
+    let (mut range, mut trials) = (Range::default(), vec![Trial::default(); targets.len()]);
+    for row in if floats.is_empty() { found.iter().collect() } else { floats } {
+        range += &row.range;
+        trials.iter_mut().zip(&row.trials).for_each(|(total, trial)| *total += *trial);
+    }
+    if arguments.json {
+        let tensors = found.iter().map(|Inspection { tensor, range, trials, .. }| {
+            let about = json!({ "name": tensor.name(), "shape": tensor.axes(), "format": tensor.stored_as() });
+            show::merged(about, findings(range, &targets, trials))
+        });
+        return Ok(show::json(&json!({ "total": findings(&range, &targets, &trials) }), tensors)?);
+    }
+    print_ranges(&found)?;
+    for (at, target) in targets.iter().enumerate() {
+        print_trials(
+            target,
+            found.iter().filter_map(|row| Some((show::name(row.tensor), *row.trials.get(at)?))),
+            trials[at],
+        )?;
+    }
+    Ok(histogram::print(&range, &targets)?)
+}
+
+fn findings(range: &Range, targets: &[Target], trials: &[Trial]) -> Value {
+    let trial = |(target, trial): (&Target, &Trial)| {
+        let about = show::merged(json!({ "to": target.to_string() }), show::losses(trial.losses));
+        show::merged(about, show::difference(&trial.difference))
+    };
+    json!({
+        "min": range.extremes.map(|(least, _)| least),
+        "max": range.extremes.map(|(_, greatest)| greatest),
+        "smallest_magnitude": range.smallest,
+        "zeros": range.zeros,
+        "nan": range.nan,
+        "infinite": range.infinite,
+        "exponents": range.exponents,
+        "targets": targets.iter().zip(trials).map(trial).collect::<Vec<_>>(),
+    })
+}
+
+fn print_ranges(found: &[Inspection<'_>]) -> io::Result<()> {
+    let row = |Inspection { tensor, range, .. }: &Inspection<'_>| {
+        let (least, greatest) = range.extremes.unzip();
+        let values =
+            [least, greatest, range.smallest].map(|v| v.map_or("-".to_owned(), show::number));
+        let counts = [range.zeros, range.nan, range.infinite].map(show::count);
+        [[show::name(tensor), show::shape(tensor), tensor.stored_as()], values, counts].concat()
+    };
+    let header =
+        ["tensor", "shape", "format", ">min", ">max", ">nearest 0", ">zeros", ">NaN", ">inf"];
+    table::print(&header, found.iter().map(row))
+}
+
+fn print_trials(
+    target: &Target,
+    rows: impl Iterator<Item = (String, Trial)>,
+    total: Trial,
+) -> io::Result<()> {
+    let row = |(name, Trial { difference, losses, .. })| {
+        let errors =
+            [name, show::percent(difference.relative_rms()), show::number(difference.largest)];
+        [errors, [losses.overflowed, losses.became_zero, losses.nan].map(show::count)].concat()
+    };
+    let beyond = if matches!(target, Target::Scheme(_)) { ">clamped" } else { ">overflowed" };
+    let header =
+        [&format!("as {target}"), ">relative RMS", ">max error", beyond, ">became zero", ">NaN"];
+    writeln!(io::stdout())?;
+    table::print(&header, rows.chain([("all".to_owned(), total)]).map(row))
+}

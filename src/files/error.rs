@@ -1,0 +1,120 @@
+//! What can go wrong with files.
+
+use std::path::{Path, PathBuf};
+use std::{borrow::Cow, fmt, io};
+
+/// The result of a fallible call on files.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call on files failed. Its message is safe to print, whatever the files hold.
+///
+/// Messages name options as the command spells them: `--force` is
+/// [`Options::force`](super::Options::force), and so on.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Error {
+    /// The system refused to read or write.
+    Io {
+        /// What was tried: `read` or `write`.
+        action: &'static str,
+        /// The file or folder.
+        path: PathBuf,
+        /// The system's reason.
+        cause: io::Error,
+    },
+    /// An input that is malformed, cut short, past a limit or in a layout that we don't know.
+    Invalid {
+        /// The file or folder.
+        path: PathBuf,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// Arguments that are incomplete or contradict each other.
+    Usage(String),
+    /// A request that would damage something, or whose result nothing could hold or load.
+    Refused(String),
+    /// A value that would not survive the conversion.
+    Value {
+        /// The tensor that holds it.
+        tensor: String,
+        /// The value, its place and the ways out.
+        problem: String,
+    },
+    /// The device failed, or cannot do this to the tensor's format.
+    Conversion {
+        /// The tensor being converted.
+        tensor: String,
+        /// The device's error.
+        cause: crate::Error,
+    },
+    /// [`Progress::should_stop`](super::Progress::should_stop) said so.
+    Interrupted,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let message = match self {
+            Self::Io { action, path, cause } => {
+                format!("cannot {action} {}: {cause}", path.display())
+            }
+            Self::Invalid { path, problem } => format!("{}: {problem}", path.display()),
+            Self::Usage(why) | Self::Refused(why) => why.clone(),
+            Self::Value { tensor, problem } => format!("tensor {tensor}: {problem}"),
+            Self::Conversion { tensor, cause } => format!("tensor {tensor}: {cause}"),
+            Self::Interrupted => "interrupted".to_owned(),
+        };
+        // A name or a quoted value can be as long as its file.
+        const ENDS: usize = 1000;
+        if message.len() <= 2 * ENDS {
+            return f.write_str(&printable(&message));
+        }
+        let head = &message[..message.floor_char_boundary(ENDS)];
+        let tail = &message[message.floor_char_boundary(message.len() - ENDS)..];
+        write!(f, "{}...{}", printable(head), printable(tail))
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl Error {
+    pub(super) fn invalid(path: &Path, problem: impl Into<String>) -> Self {
+        Self::Invalid { path: path.to_owned(), problem: problem.into() }
+    }
+
+    pub(super) fn conversion(tensor: &str, cause: crate::Error) -> Self {
+        Self::Conversion { tensor: tensor.to_owned(), cause }
+    }
+}
+
+/// Says which file an I/O error is about.
+pub(super) trait Context<T> {
+    fn reading(self, path: &Path) -> Result<T>;
+    fn writing(self, path: &Path) -> Result<T>;
+}
+
+impl<T> Context<T> for io::Result<T> {
+    fn reading(self, path: &Path) -> Result<T> {
+        self.map_err(|cause| Error::Io { action: "read", path: path.to_owned(), cause })
+    }
+
+    fn writing(self, path: &Path) -> Result<T> {
+        self.map_err(|cause| Error::Io { action: "write", path: path.to_owned(), cause })
+    }
+}
+
+/// `text` with every character that could steer a terminal written as an escape.
+///
+/// ```
+/// assert_eq!(narrowcast::files::printable("a\x1b[2J\n"), r"a\u{1b}[2J\n");
+/// ```
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let steers = |c: char| {
+        let reorders = matches!(c, '\u{61C}' | '\u{200E}' | '\u{200F}' | '\u{2028}'..='\u{202E}');
+        c.is_control() || reorders || ('\u{2066}'..='\u{2069}').contains(&c)
+    };
+    if !text.contains(steers) {
+        return text.into();
+    }
+    let show = |c: char| if steers(c) { c.escape_default().to_string() } else { c.to_string() };
+    text.chars().map(show).collect::<String>().into()
+}

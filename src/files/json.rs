@@ -1,0 +1,117 @@
+//! JSON as Python writes it, within limits.
+
+use std::{fmt, fs::File, io::Read, marker::PhantomData, path::Path};
+
+use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+
+use super::error::{Context, Error, Result};
+use super::input::file_size;
+use super::stored::{MAX_AXES, MAX_TENSORS};
+
+/// Python writes these bare, and Mamba's configs hold one. While parsed they are marked strings.
+const NON_FINITE: [&str; 3] = ["-Infinity", "Infinity", "NaN"];
+
+fn marked(word: &str) -> String {
+    format!(r#""\u0000{word}""#)
+}
+
+/// Parses the file at `path`, which may start with a byte order mark.
+pub fn read<T: DeserializeOwned>(path: &Path, limit: u64) -> Result<T> {
+    let size = file_size(path)?;
+    if size > limit {
+        return Err(Error::invalid(path, format!("it has {size} bytes, and the limit is {limit}")));
+    }
+    let mut text = String::new();
+    File::open(path).and_then(|file| file.take(limit).read_to_string(&mut text)).reading(path)?;
+    let text = text.trim_start_matches('\u{FEFF}');
+    serde_json::from_str(text)
+        .or_else(|_| serde_json::from_str(&mark_non_finite(text)))
+        .map_err(|error| Error::invalid(path, format!("invalid JSON: {error}")))
+}
+
+fn mark_non_finite(mut rest: &str) -> String {
+    let (mut text, mut in_string, mut escaped) = (String::new(), false, false);
+    while let Some(c) = rest.chars().next() {
+        if !in_string && let Some(word) = NON_FINITE.iter().find(|word| rest.starts_with(**word)) {
+            text += &marked(word);
+            rest = &rest[word.len()..];
+            continue;
+        }
+        in_string ^= c == '"' && !escaped;
+        escaped = c == '\\' && !escaped;
+        text.push(c);
+        rest = &rest[c.len_utf8()..];
+    }
+    text
+}
+
+/// The text of a JSON file.
+pub fn pretty(value: &Value) -> String {
+    NON_FINITE.iter().fold(format!("{value:#}\n"), |text, word| text.replace(&marked(word), word))
+}
+
+/// Reads an object's entries one at a time, up to the limit on tensors.
+pub fn each_entry<'de, A: MapAccess<'de>>(
+    mut map: A,
+    mut read_value: impl FnMut(String, &mut A) -> Result<(), A::Error>,
+) -> Result<(), A::Error> {
+    for _ in 0..=MAX_TENSORS {
+        let Some(key) = map.next_key()? else { return Ok(()) };
+        read_value(key, &mut map)?;
+    }
+    Err(de::Error::custom(format!("more entries than the limit of {MAX_TENSORS}")))
+}
+
+/// An object's entries in their order, repeated keys included.
+pub struct Entries<T>(pub Vec<(String, T)>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Object<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Object<T> {
+            type Value = Entries<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Entries<T>, A::Error> {
+                let mut entries = Vec::new();
+                each_entry(map, |key, map| map.next_value().map(|v| entries.push((key, v))))?;
+                Ok(Entries(entries))
+            }
+        }
+
+        deserializer.deserialize_map(Object(PhantomData))
+    }
+}
+
+/// A tensor's shape, with no more axes than the limit.
+pub struct Axes(pub Vec<u64>);
+
+impl<'de> Deserialize<'de> for Axes {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct List;
+
+        impl<'de> Visitor<'de> for List {
+            type Value = Axes;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a shape")
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Axes, A::Error> {
+                let mut axes = Vec::with_capacity(2);
+                while axes.len() <= MAX_AXES {
+                    let Some(axis) = list.next_element()? else { return Ok(Axes(axes)) };
+                    axes.push(axis);
+                }
+                Err(de::Error::custom(format!("more axes than the limit of {MAX_AXES}")))
+            }
+        }
+
+        deserializer.deserialize_seq(List)
+    }
+}

@@ -1,0 +1,223 @@
+//! Fitting layouts to a checkpoint's arrays.
+
+use std::collections::HashMap;
+
+use super::{Layout, Outer, Role, Scaled};
+use crate::files::Checkpoint;
+use crate::files::error::{Error, Result};
+use crate::files::input::Reader;
+use crate::files::stored::Stored;
+use crate::{Block, Format, Scale, Scheme, Shape};
+
+pub(super) struct Binder<'a> {
+    pub checkpoint: &'a Checkpoint,
+    pub arrays: &'a [Stored],
+    pub reader: Reader<'a>,
+    by_name: HashMap<&'a str, usize>,
+    roles: Vec<Role>,
+    markers: Vec<String>,
+}
+
+impl<'a> Binder<'a> {
+    pub fn new(checkpoint: &'a Checkpoint, arrays: &'a [Stored]) -> Result<Self> {
+        let mut by_name = HashMap::with_capacity(arrays.len());
+        for (at, Stored { name, .. }) in arrays.iter().enumerate() {
+            if by_name.insert(name.as_str(), at).is_some() {
+                return Err(Error::invalid(&checkpoint.path, format!("it holds {name} twice")));
+            }
+        }
+        let (reader, roles) = (Reader::new(&checkpoint.shards), arrays.iter().map(|_| Role::Plain));
+        Ok(Self {
+            checkpoint,
+            arrays,
+            reader,
+            by_name,
+            roles: roles.collect(),
+            markers: Vec::new(),
+        })
+    }
+
+    /// Each array's role, and the names of the markers.
+    pub fn finish(self) -> (Vec<Role>, Vec<String>) {
+        (self.roles, self.markers)
+    }
+
+    pub fn unknown(&self, why: &str) -> Error {
+        let problem = format!("it is quantized in a layout that we cannot read: {why}");
+        Error::invalid(&self.checkpoint.path, problem)
+    }
+
+    /// The arrays that have no role yet.
+    pub fn unbound(&self) -> impl Iterator<Item = &'a Stored> {
+        let all = self.arrays.iter().zip(&self.roles);
+        all.filter_map(|(array, role)| matches!(role, Role::Plain).then_some(array))
+    }
+
+    /// The array of this name, unless it has a role.
+    pub fn find(&self, stem: &str, suffix: &str) -> Option<&'a Stored> {
+        let &at = self.by_name.get(&*format!("{stem}{suffix}"))?;
+        matches!(self.roles[at], Role::Plain).then(|| &self.arrays[at])
+    }
+
+    pub fn need(&self, stem: &str, suffix: &str) -> Result<&'a Stored, String> {
+        self.find(stem, suffix).ok_or_else(|| format!("{stem}{suffix} is missing"))
+    }
+
+    fn assign(&mut self, array: &Stored, role: Role) {
+        self.roles[self.by_name[array.name.as_str()]] = role;
+    }
+
+    pub fn take_marker(&mut self, array: &Stored) {
+        self.markers.push(array.name.clone());
+        self.assign(array, Role::Part);
+    }
+
+    /// Gives `codes` and its scales their roles, and reads the outer scale.
+    pub fn commit(&mut self, codes: &Stored, mut scaled: Scaled) -> Result<()> {
+        self.assign(&scaled.scales, Role::Part);
+        if let Some(outer) = &mut scaled.outer {
+            outer.value = self.reader.scalar(&outer.stored)?;
+            self.assign(&outer.stored, Role::Part);
+        }
+        self.assign(codes, Role::Codes(Box::new(scaled)));
+        Ok(())
+    }
+
+    /// Binds every array of scales that has codes beside it under one of `layouts`.
+    pub fn bind_all(&mut self, layouts: &[Layout]) -> Result<()> {
+        for array in self.arrays {
+            let mut fits = Vec::new();
+            let mut misfit = None;
+            for layout in layouts {
+                let stem = array.name.strip_suffix(layout.scales);
+                let stem = stem.filter(|stem| self.find(stem, layout.scales).is_some());
+                let codes = stem.and_then(|stem| self.find(stem, layout.codes));
+                // A wide float is no code, and `x_scale` beside it may be a weight of its own.
+                let codes = codes.filter(|c| c.format.as_float().is_none_or(|f| f.bits() <= 8));
+                match stem.zip(codes).map(|(stem, _)| self.fit(stem, layout)) {
+                    Some(Ok(fit)) => fits.push(fit),
+                    Some(Err(why)) => misfit = Some(why),
+                    None => {}
+                }
+            }
+            let Some((codes, scaled)) = fits.pop() else {
+                misfit.map_or(Ok(()), |why| Err(self.unknown(&why)))?;
+                continue;
+            };
+            let reading = |s: &Scaled| {
+                let (Shape { rows, columns }, block) = (Shape::of(&s.axes), s.scheme.block);
+                (s.scheme.element, block.rows.min(rows), block.columns.min(columns))
+            };
+            if fits.iter().any(|(_, other)| reading(other) != reading(&scaled)) {
+                return Err(self.unknown(&format!("{} fits several of its schemes", array.name)));
+            }
+            self.take_redundant(&scaled.name)?;
+            self.commit(codes, scaled)?;
+        }
+        Ok(())
+    }
+
+    /// Binds the one tensor at `stem`.
+    pub fn bind(&mut self, stem: &str, layout: &Layout) -> Result<()> {
+        let (codes, scaled) = self.fit(stem, layout).map_err(|why| self.unknown(&why))?;
+        self.commit(codes, scaled)
+    }
+
+    /// Takes what compressed-tensors stores and the values don't depend on.
+    fn take_redundant(&mut self, name: &str) -> Result<()> {
+        if let Some(shape) = self.find(name, "_shape") {
+            self.assign(shape, Role::Part);
+        }
+        let small = |array: &&Stored| array.bytes() <= 16 << 20;
+        if let Some(zero_points) = self.find(name, "_zero_point").filter(small) {
+            let mut bytes = Vec::new();
+            self.reader.elements(zero_points, 0..zero_points.elements(), &mut bytes)?;
+            if bytes.iter().all(|&byte| byte == 0) {
+                self.assign(zero_points, Role::Part);
+            }
+        }
+        Ok(())
+    }
+
+    /// The codes at `stem` and their meaning under `layout`, or why it does not fit.
+    fn fit(&self, stem: &str, layout: &Layout) -> Result<(&'a Stored, Scaled), String> {
+        let codes = self.need(stem, layout.codes)?;
+        let Stored { name, format, .. } = codes;
+        let misfit =
+            || format!("{name} is {format} {:?}, which does not fit its scheme", codes.axes);
+        let (container, element) = layout.packed.unwrap_or((*format, *format));
+        let mut axes = codes.axes.clone();
+        if layout.transposed {
+            // A block of every row is in memory at once. Real matrices have a few thousand.
+            let [.., 0..=65_536, groups, 16] = &mut axes[..] else { return Err(misfit()) };
+            *groups = groups.saturating_mul(16);
+            axes.pop();
+        }
+        if let (Some(last), Some(_)) = (axes.last_mut(), layout.packed) {
+            let bits = last.saturating_mul(container.bits().into());
+            *last = bits / u64::from(element.bits());
+        }
+        let shape = Shape::of(&axes);
+        // Blocks of several rows must not straddle two matrices of a stack.
+        let straddles = matches!(axes[..], [_, .., rows, _]
+            if layout.block.rows != Block::ALL && !rows.is_multiple_of(layout.block.rows));
+        let fills = u128::from(shape.elements()) * u128::from(element.bits())
+            == u128::from(codes.bytes()) * 8;
+        let scheme = Scheme::new(element, layout.block, Scale::F32);
+        if *format != container || straddles || !fills || scheme.check().is_err() {
+            return Err(misfit());
+        }
+        let name = format!("{stem}{}", layout.dense);
+        let mut scaled = self.scales(stem, layout, scheme, name, axes)?;
+        if let ([.., rows, columns], true) = (&mut scaled.axes[..], layout.transposed) {
+            std::mem::swap(rows, columns);
+        }
+        Ok((codes, scaled))
+    }
+
+    /// Finds and checks the scales of a tensor with `axes`.
+    pub fn scales(
+        &self,
+        stem: &str,
+        layout: &Layout,
+        mut scheme: Scheme,
+        name: String,
+        axes: Vec<u64>,
+    ) -> Result<Scaled, String> {
+        let describe =
+            |array: &Stored| format!("{} is {} {:?}", array.name, array.format, array.axes);
+        let mut scales = self.need(stem, layout.scales)?.clone();
+        let has_format = match layout.scale_format {
+            Some(Format::FLOAT8_E8M0FNU) if scales.format == Format::UINT8 => true,
+            Some(format) => scales.format == format,
+            None => scales.format.as_float().is_some(),
+        };
+        let wanted = scheme.scales_shape(Shape::of(&axes));
+        // Makers differ in their axes of length 1, and in whether stacked matrices keep theirs.
+        let last = scales.axes.iter().rev().find(|&&axis| axis != 1).copied().unwrap_or(1);
+        let has_shape = scales.elements() == wanted.elements()
+            && (wanted.columns == 1 || last == wanted.columns)
+            && (wanted.columns != 1 || wanted.rows == 1 || !matches!(scales.axes[..], [1, _]));
+        if !has_format || !has_shape {
+            let (found, block) = (describe(&scales), scheme.block);
+            let format =
+                layout.scale_format.map_or("float".to_owned(), |format| format.to_string());
+            return Err(format!(
+                "{found}, but blocks of {block} in {axes:?} take {format} {wanted}"
+            ));
+        }
+        scales.format = layout.scale_format.unwrap_or(scales.format);
+        let mut outer = None;
+        if let Some((suffix, divides)) = layout.outer {
+            let stored = self.need(stem, suffix)?.clone();
+            if stored.elements() != 1 || stored.format.as_float().is_none() {
+                return Err(format!("{}, and not one float", describe(&stored)));
+            }
+            (outer, scheme.scale) = (Some(Outer { stored, value: 1.0, divides }), Scale::Nvfp4);
+        } else if scales.format == Format::FLOAT8_E8M0FNU && scheme.scale == Scale::F32 {
+            scheme.scale = Scale::E8m0(None);
+        }
+        let Layout { flip, transposed, .. } = *layout;
+        Ok(Scaled { name, axes, scheme, scales, outer, flip, transposed, recorded: false })
+    }
+}

@@ -1,0 +1,122 @@
+//! The layout that we write: compressed-tensors' arrays, and a record of them in the header.
+
+use serde_json::json;
+
+use super::{Binder, Layout};
+use crate::files::error::Result;
+use crate::files::json::{Axes, Entries};
+use crate::files::safetensors;
+use crate::files::stored::{self, Stored};
+use crate::{Block, Format, Scale, Scheme, Shape};
+
+/// The key of our record in a header's metadata.
+pub const KEY: &str = "narrowcast";
+const VERSION: u64 = 1;
+
+#[derive(serde::Deserialize)]
+struct Record {
+    tensors: Entries<Recorded>,
+}
+
+#[derive(serde::Deserialize)]
+struct Recorded {
+    scheme: String,
+    shape: Axes,
+}
+
+fn layout(scheme: Scheme) -> Layout {
+    let has_dtype = scheme.element.bits() == 8 && safetensors::dtype(scheme.element).is_some();
+    Layout {
+        codes: if has_dtype { "" } else { "_packed" },
+        outer: (scheme.scale == Scale::Nvfp4).then_some(("_global_scale", true)),
+        scale_format: Some(scheme.scale.format()),
+        ..Layout::plain("_scale", scheme.block)
+    }
+}
+
+/// Whether the schemes store the same, whatever rule chose the scales.
+pub fn stores_like(a: Scheme, b: Scheme) -> bool {
+    (a.element, a.block, a.scale.format()) == (b.element, b.block, b.scale.format())
+}
+
+/// The arrays that hold a quantized tensor: codes, scales and, for NVFP4, the global scale.
+pub fn arrays(name: &str, axes: &[u64], scheme: Scheme) -> Vec<Stored> {
+    let (layout, shape) = (layout(scheme), Shape::of(axes));
+    let array = |suffix: &str, format, axes| Stored::new(format!("{name}{suffix}"), format, axes);
+    let keeps_rows = stores_like(scheme, Scheme::MXFP4) || stores_like(scheme, Scheme::NVFP4);
+    let (format, axes) = match axes {
+        _ if layout.codes.is_empty() => (scheme.element, axes.to_vec()),
+        [rows @ .., last] if keeps_rows && last % 2 == 0 => {
+            (Format::UINT8, [rows, &[last / 2]].concat())
+        }
+        _ => (Format::UINT8, vec![scheme.element.bytes_for(shape.elements())]),
+    };
+    // Loaders would convert the value of an F8_E8M0 to their uint8, and not take its bits.
+    let scale_format =
+        if scheme.mx_rule().is_some() { Format::UINT8 } else { scheme.scale.format() };
+    let Shape { rows, columns } = scheme.scales_shape(shape);
+    let scale_axes =
+        if scheme.block == Block::TENSOR { vec![rows * columns] } else { vec![rows, columns] };
+    let mut arrays = Vec::with_capacity(2 + usize::from(layout.outer.is_some()));
+    arrays.extend([
+        array(layout.codes, format, axes),
+        array(layout.scales, scale_format, scale_axes),
+    ]);
+    arrays.extend(layout.outer.map(|(suffix, _)| array(suffix, Format::FLOAT32, vec![1])));
+    arrays
+}
+
+/// The metadata that describes these quantized tensors, if there are any.
+pub fn record<'a>(
+    tensors: impl Iterator<Item = (&'a str, &'a [u64], Scheme)>,
+) -> Option<(String, String)> {
+    let entries = tensors.map(|(name, axes, scheme)| {
+        format!("{}:{}", json!(name), json!({ "scheme": scheme.to_string(), "shape": axes }))
+    });
+    let entries = entries.collect::<Vec<_>>().join(",");
+    let text = format!(r#"{{"version":{VERSION},"tensors":{{{entries}}}}}"#);
+    (!entries.is_empty()).then(|| (KEY.to_owned(), text))
+}
+
+/// Binds the tensors that the headers' records describe.
+pub(super) fn bind(binder: &mut Binder<'_>) -> Result<()> {
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        version: u64,
+    }
+    let metadata = binder.checkpoint.shards.iter().flat_map(|shard| &shard.metadata);
+    // Parsing a scheme takes far longer than the rest, and most tensors share one.
+    let mut last = (String::new(), Scheme::FP8_ROW);
+    for (_, text) in metadata.filter(|(key, _)| key == KEY) {
+        let malformed = |error| binder.unknown(&format!("its {KEY} metadata is invalid: {error}"));
+        let Versioned { version } = serde_json::from_str(text).map_err(malformed)?;
+        if version != VERSION {
+            return Err(binder.unknown(&format!("its layout version is {version}, not {VERSION}")));
+        }
+        let Record { tensors } = serde_json::from_str(text).map_err(malformed)?;
+        for (name, Recorded { scheme, shape: Axes(axes) }) in tensors.0 {
+            if scheme != last.0 || scheme.is_empty() {
+                let parsed = scheme.parse().map_err(|e| binder.unknown(&format!("{name}: {e}")))?;
+                last = (scheme, parsed);
+            }
+            bind_one(binder, name, axes, last.1)?;
+        }
+    }
+    Ok(())
+}
+
+fn bind_one(binder: &mut Binder<'_>, name: String, axes: Vec<u64>, scheme: Scheme) -> Result<()> {
+    let fit = || {
+        let layout = layout(scheme);
+        let codes = binder.need(&name, layout.codes)?;
+        let wanted = stored::elements(&axes).map(|_| arrays(&name, &axes, scheme).swap_remove(0));
+        if wanted.is_none_or(|wanted| (wanted.format, &wanted.axes) != (codes.format, &codes.axes))
+        {
+            let Stored { name, format, axes: found, .. } = codes;
+            return Err(format!("{name} is {format} {found:?}, which is not {axes:?} in {scheme}"));
+        }
+        Ok((codes, binder.scales(&name, &layout, scheme, name.clone(), axes)?))
+    };
+    let (codes, scaled) = fit().map_err(|why: String| binder.unknown(&why))?;
+    binder.commit(codes, super::Scaled { recorded: true, ..scaled })
+}

@@ -1,0 +1,82 @@
+//! Arrays that look like parts of a quantized tensor, and that no known layout explains.
+
+use super::Binder;
+use crate::Format;
+use crate::files::error::Result;
+use crate::files::stored::{Kind, Stored};
+
+/// Endings that only quantizers use: those we read, GPTQ, AWQ, bitsandbytes, HQQ, torchao, quanto.
+const PARTS: &[&str] = &[
+    "weight_scale",
+    "weight_scales",
+    "weight_scale_inv",
+    "weight_scale_2",
+    "weight_global_scale",
+    "weight_packed",
+    "weight_zero_point",
+    "weight_g_idx",
+    "scale_weight",
+    "pre_quant_scale",
+    "qweight",
+    "qzeros",
+    "weight.absmax",
+    "weight.quant_map",
+    ".SCB",
+    ".W_q",
+    "_qdata",
+    "weight._scale",
+];
+/// Endings that ordinary weights have too, so that only codes beside them give them away.
+const SCALES: &[&str] = &["scale", "scales", "scale_inv", "global_scale", "absmax"];
+const CODES: &[&str] = &["", ".weight", "_weight", "_packed", "_blocks", ".blocks", "_codes"];
+const ACTIVATION_SCALES: &[&str] = &[
+    "input_scale",
+    "input_global_scale",
+    "input_zero_point",
+    "scale_input",
+    "output_scale",
+    "output_zero_point",
+    "k_scale",
+    "v_scale",
+    "kv_scale",
+    "k_zero_point",
+    "v_zero_point",
+];
+
+/// Whether `array` calibrates a quantized model's activations or KV cache.
+pub fn is_activation_scale(array: &Stored) -> bool {
+    let last = array.name.rsplit('.').next().unwrap_or_default();
+    ACTIVATION_SCALES.contains(&last) && array.elements() == 1
+}
+
+fn could_be_codes(format: Format) -> bool {
+    format.as_integer().is_some() || format.as_float().is_some_and(|float| float.bits() <= 8)
+}
+
+/// Fails on the first stray. `configured` says that a config promises scales for all codes.
+pub(super) fn refuse(binder: &Binder<'_>, configured: bool) -> Result<()> {
+    for array in binder.unbound() {
+        let Stored { name, format, .. } = array;
+        let stems =
+            SCALES.iter().filter_map(|end| name.strip_suffix(end)?.strip_suffix(['_', '.']));
+        let mut neighbours =
+            stems.flat_map(|stem| CODES.iter().filter_map(|c| binder.find(stem, c)));
+        // A plain cast to fp8 takes `x.scale` along with `x.weight`.
+        let scales_codes = neighbours.any(|c| {
+            could_be_codes(c.format) && (c.format != *format || c.format.as_float().is_none())
+        });
+        if scales_codes || PARTS.iter().any(|ending| name.ends_with(ending)) {
+            let hint = match binder.checkpoint.kind {
+                Kind::Folder => "",
+                _ => "; if the file is part of a model, give its folder, whose config may say",
+            };
+            return Err(binder.unknown(&format!("nothing says how {name} is to be applied{hint}")));
+        }
+        let is_weight = name.ends_with("weight") || name.ends_with("_blocks");
+        let is_codes = could_be_codes(*format) && (is_weight || format.as_float().is_some());
+        if configured && is_codes && array.axes.len() > 1 {
+            return Err(binder.unknown(&format!("{name} is {format}, and its scales are missing")));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,235 @@
+//! Converting the tensors of one shard.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use super::writer::{OutputFile, Writer};
+use crate::files::error::{Context, Error, Result};
+use crate::files::plan::{OutputShard, linear::fused_group};
+use crate::files::stream::{Maxima, Piece, Pipeline, Survey, Worker, larger, survey};
+use crate::files::{Action, Plan, Step, Tensor};
+use crate::{Block, Cast, Format, Losses, Overflow, Scale, Scheme, Target};
+
+pub struct Converter<'a> {
+    plan: &'a Plan<'a>,
+    pipeline: Pipeline<'a>,
+    /// For NVFP4, the tensors that share a global scale, and their maximum once it is known.
+    groups: HashMap<(&'a str, usize), Group<'a>>,
+}
+
+type Group<'a> = (Vec<Survey<'a>>, Option<f32>);
+
+/// What the step is scaled by on its way, if anything.
+fn scheme_of(step: &Step<'_>) -> Option<Scheme> {
+    match step.action {
+        Action::Quantize(scheme) | Action::Round(Target::Scheme(scheme), _) => Some(scheme),
+        _ => None,
+    }
+}
+
+impl<'a> Converter<'a> {
+    pub fn new(plan: &'a Plan<'a>, pipeline: Pipeline<'a>) -> Self {
+        let mut groups = HashMap::<_, (Vec<_>, _)>::new();
+        for step in &plan.steps {
+            let scheme = scheme_of(step).filter(|scheme| scheme.scale == Scale::Nvfp4);
+            if let Some((scheme, group)) = scheme.zip(fused_group(step.tensor)) {
+                groups.entry(group).or_default().0.push(Survey {
+                    tensor: step.tensor,
+                    scheme,
+                    blocks: false,
+                });
+            }
+        }
+        Self { plan, pipeline, groups }
+    }
+
+    /// Writes `shard` through to the disk at `path`, and returns what each tensor lost.
+    pub fn write(&mut self, shard: &OutputShard, path: &Path) -> Result<Vec<Losses>> {
+        let (plan, pipeline) = (self.plan, self.pipeline);
+        let (steps, shown) = (&plan.steps[shard.steps.clone()], &plan.destination.shown);
+        let file = OutputFile::create(path, &shard.header, shard.size).writing(shown)?;
+        let maxima = self.maxima(steps)?;
+        let pieces = steps.iter().enumerate().flat_map(|(at, step)| {
+            let kept = step.tensor.scaled.as_ref().filter(|_| step.action == Action::Copy);
+            let scheme = scheme_of(step).or(kept.map(|scaled| scaled.scheme));
+            let block = scheme.map_or(Block::new(1, 1), |scheme| scheme.block);
+            pipeline.cut(step.tensor, block).pieces().map(move |piece| (at, piece))
+        });
+        let state = || Ok((pipeline.worker(), file.writer().writing(shown)?));
+        let work = |(worker, writer): &mut (Worker<'_>, Writer<'_>),
+                    (at, piece): (usize, Piece)| {
+            let step = &steps[at];
+            let losses = transform(worker, step, piece, &maxima[at])?;
+            store(worker, writer, step, piece).writing(shown)?;
+            pipeline.progress.advance(piece.len());
+            Ok((at, losses))
+        };
+        let mut losses = vec![Losses::default(); steps.len()];
+        pipeline.run(pieces, state, work, |(at, lost)| losses[at] += lost)?;
+        file.finish().writing(shown)?;
+        Ok(losses)
+    }
+
+    /// Each step's maxima. A fused group may reach into other shards.
+    fn maxima(&mut self, steps: &[Step<'a>]) -> Result<Vec<Maxima>> {
+        let own = steps.iter().filter_map(|step| {
+            Some(Survey { tensor: step.tensor, scheme: scheme_of(step)?, blocks: true })
+        });
+        let mut surveys: Vec<_> = own.collect();
+        let file = |tensor: &Tensor| tensor.data.file;
+        let here = steps.first().zip(steps.last()).map(|(a, b)| file(a.tensor)..=file(b.tensor));
+        for step in steps {
+            let group = fused_group(step.tensor).and_then(|group| self.groups.get_mut(&group));
+            if let Some((members, amax @ None)) = group {
+                *amax = Some(0.0);
+                let elsewhere = |member: &&Survey<'_>| {
+                    here.as_ref().is_none_or(|here| !here.contains(&file(member.tensor)))
+                };
+                surveys.extend(members.iter().filter(elsewhere));
+            }
+        }
+        let found = survey(self.pipeline, &surveys, refuse_non_finite)?;
+        for (survey, maxima) in surveys.iter().zip(&found) {
+            if let Some((_, Some(amax))) =
+                fused_group(survey.tensor).and_then(|g| self.groups.get_mut(&g))
+            {
+                *amax = larger(*amax, maxima.tensor);
+            }
+        }
+        let mut found = found.into_iter();
+        let of_step = |step: &Step<'a>| {
+            let own = scheme_of(step).and_then(|_| found.next()).unwrap_or_default();
+            let shared = fused_group(step.tensor).and_then(|group| self.groups.get(&group)?.1);
+            Maxima { tensor: shared.unwrap_or(own.tensor), ..own }
+        };
+        Ok(steps.iter().map(of_step).collect())
+    }
+}
+
+/// Reads a piece, and leaves in the worker what is to be written.
+fn transform(
+    worker: &mut Worker<'_>,
+    step: &Step<'_>,
+    piece: Piece,
+    maxima: &Maxima,
+) -> Result<Losses> {
+    let tensor = step.tensor;
+    if let (Action::Copy, Some(scaled)) = (step.action, &tensor.scaled) {
+        let (Worker { reader, quantized, .. }, scheme) = (worker, scaled.scheme);
+        reader.codes(&tensor.data, scheme.element.bits(), piece.range(), &mut quantized.codes)?;
+        reader.elements(&scaled.scales, piece.scales(scheme), &mut quantized.scales)?;
+        return Ok(Losses::default());
+    }
+    let read = worker.load(tensor, piece)?;
+    let policy = match step.action {
+        Action::Cast(cast) | Action::Round(Target::Cast(cast), _) => cast.overflow,
+        _ => None,
+    };
+    if read.overflowed > 0 && policy.is_none_or(|policy| policy == Overflow::Error) {
+        let at = worker.values.floats().position(|value| value.abs() == f32::MAX).unwrap_or(0);
+        let problem = format!(
+            "element {}, times its scale, is beyond float32; --overflow saturate, with a format \
+             for --to, keeps the largest value",
+            piece.start() + at as u64
+        );
+        return Err(Error::Value { tensor: tensor.name().to_owned(), problem });
+    }
+    let strict =
+        |cast: Cast| cast.overflow(policy.unwrap_or(Overflow::Error)).first_index(piece.start());
+    let failed = |error| explain(tensor, error);
+    let lost = match step.action {
+        Action::Copy => Losses::default(),
+        Action::Cast(cast) if cast.format == worker.values.format && policy.is_none() => {
+            Losses::default()
+        }
+        Action::Cast(cast) => worker.cast(strict(cast)).map_err(failed)?,
+        Action::Round(Target::Cast(cast), _) => worker.round_trip(strict(cast)).map_err(failed)?,
+        Action::Quantize(scheme) | Action::Round(Target::Scheme(scheme), _) => {
+            let lost = worker.quantize(scheme, piece, maxima).map_err(failed)?;
+            if lost.nan > 0 {
+                refuse_non_finite(worker, tensor, piece)?;
+            }
+            lost
+        }
+    };
+    let back = match step.action {
+        Action::Round(Target::Scheme(_), format) => worker.dequantize(format),
+        Action::Round(_, format) if format != worker.values.format => {
+            let cast = Cast::to(format)
+                .overflow(policy.filter(|p| p.applies_to(format)).unwrap_or(Overflow::Error));
+            worker.cast(cast.first_index(piece.start()))
+        }
+        _ => Ok(Losses::default()),
+    };
+    // Every stage counts the same NaNs.
+    let stages = [read, lost, back.map_err(failed)?];
+    Ok(Losses {
+        nan: stages.iter().map(|stage| stage.nan).max().unwrap_or(0),
+        ..stages.into_iter().sum()
+    })
+}
+
+fn store(
+    worker: &Worker<'_>,
+    writer: &mut Writer<'_>,
+    step: &Step<'_>,
+    piece: Piece,
+) -> std::io::Result<()> {
+    let (Some(scheme), [codes, scales, global @ ..]) = (step.scheme(), &step.arrays[..]) else {
+        let array = &step.arrays[0];
+        return writer.write(
+            array,
+            array.format.storage_bits(),
+            piece.range(),
+            &worker.values.bytes,
+        );
+    };
+    let quantized = &worker.quantized;
+    writer.write(codes, scheme.element.bits(), piece.range(), &quantized.codes)?;
+    writer.write(scales, scales.format.bits(), piece.scales(scheme), &quantized.scales)?;
+    if let ([global], 0) = (global, piece.start()) {
+        let kept = step.tensor.scaled.as_ref().filter(|_| step.action == Action::Copy);
+        let value = kept
+            .and_then(|scaled| scaled.outer.as_ref())
+            .map_or(1.0 / quantized.tensor_scale, |outer| outer.value);
+        writer.write(global, Format::FLOAT32.bits(), 0..1, &value.to_le_bytes())?;
+    }
+    Ok(())
+}
+
+fn refuse_non_finite(worker: &mut Worker<'_>, tensor: &Tensor, piece: Piece) -> Result<()> {
+    let found =
+        worker.first_non_finite().map_err(|cause| Error::conversion(tensor.name(), cause))?;
+    let (at, value) = found.unwrap_or((0, f32::NAN));
+    let problem = format!(
+        "element {} is {value} in float32, and would turn all that shares its scale into NaN; \
+         leave the tensor out with --exclude, or repair it first (a cast with --overflow clamp \
+         removes infinities)",
+        piece.start() + at
+    );
+    Err(Error::Value { tensor: tensor.name().to_owned(), problem })
+}
+
+/// Adds the ways out to an element that has no result.
+fn explain(tensor: &Tensor, error: crate::Error) -> Error {
+    let crate::Error::NoResult { index, value, to } = &error else {
+        return Error::conversion(tensor.name(), error);
+    };
+    let other = "choose another format, or leave the tensor out with --exclude";
+    let problem = match value.parse::<f64>() {
+        Ok(number) if !number.is_nan() => {
+            let policies = match to.as_integer() {
+                Some(_) if number.is_infinite() => "--overflow saturate",
+                Some(_) => "--overflow saturate or wrap",
+                None => "--overflow saturate, clamp, nan or ieee",
+            };
+            let scheme =
+                if to.bits() <= 8 { ", scale it with a scheme such as fp8-row" } else { "" };
+            format!(
+                "element {index}, {value}, overflows {to}; accept that with {policies}{scheme}, {other}"
+            )
+        }
+        _ => format!("{error}; {other}"),
+    };
+    Error::Value { tensor: tensor.name().to_owned(), problem }
+}

@@ -1,0 +1,91 @@
+//! What a model's names say of its layers, and what loaders accept quantized.
+
+use serde_json::Value;
+
+use crate::files::error::{Error, Result};
+use crate::files::{Checkpoint, Tensor};
+
+/// The values of `model_type` whose matrices we can tell apart by name.
+/// `scripts/checkpoints/architectures.py` loads each in transformers.
+const ARCHITECTURES: &[&str] = &["llama", "mistral"];
+
+/// Models that keep their matrices transposed, in Conv1D layers.
+const CONV1D: &[&str] = &["gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp"];
+
+/// Layers that vLLM fuses into one matrix, with one NVFP4 global scale.
+const FUSED: &[&[&str]] = &[
+    &["q_proj", "k_proj", "v_proj"],
+    &["gate_proj", "up_proj"],
+    &["w1", "w3"],
+    &["q_a_proj", "kv_a_proj_with_mqa"],
+    &["query", "key", "value"],
+];
+
+const NOT_LINEAR: &[&str] = &[
+    "wte",
+    "wpe",
+    "shared",
+    "head",
+    "lm_head",
+    "classifier",
+    "score",
+    "qa_outputs",
+    "pooler",
+    "cls",
+    "gate",
+    "shared_expert_gate",
+    "router",
+];
+
+/// The tensor's layer: its name without `.weight`.
+pub fn layer(tensor: &Tensor) -> Option<&str> {
+    tensor.name().strip_suffix(".weight")
+}
+
+/// Whether it is a matrix of weights, and not of an embedding, a head, a norm or a router.
+pub fn is_linear(tensor: &Tensor) -> bool {
+    let name = tensor.name().to_ascii_lowercase();
+    let is_weight = name.rsplit_once('.').is_none_or(|(_, last)| last.contains("weight"));
+    let is_special = |part: &str| {
+        NOT_LINEAR.contains(&part) || ["emb", "norm", "bias"].iter().any(|word| part.contains(word))
+    };
+    // A bare `output` is the head in Meta's checkpoints, but a part of each layer in BERT's.
+    let is_head = name == "output.weight";
+    tensor.axes().len() == 2 && is_weight && !is_head && !name.split('.').any(is_special)
+}
+
+/// What the tensors that share an NVFP4 global scale have in common.
+pub fn fused_group(tensor: &Tensor) -> Option<(&str, usize)> {
+    let layer = layer(tensor)?;
+    let (parent, leaf) = layer.rsplit_once('.').unwrap_or(("", layer));
+    Some((parent, FUSED.iter().position(|group| group.contains(&leaf))?))
+}
+
+/// Whether a loader takes this tensor quantized, in a model with `config`.
+pub fn is_loadable(tensor: &Tensor, config: &Value) -> bool {
+    let is_own_head = tensor.name() == "lm_head.weight" && config["tie_word_embeddings"] == false;
+    layer(tensor).is_some() && (is_linear(tensor) || is_own_head)
+}
+
+/// The config of a model that loaders take quantized.
+pub fn quantizable_config(input: &Checkpoint) -> Result<&Value> {
+    let config = input.folder.as_ref().and_then(|folder| folder.config.as_ref());
+    let why = match config.map(|config| (config, config["model_type"].as_str())) {
+        Some((config, Some(kind))) if ARCHITECTURES.contains(&kind) => return Ok(config),
+        Some((_, Some(kind))) if CONV1D.contains(&kind) => {
+            format!(
+                "{kind} stores its weights transposed, in Conv1D layers, and no loader takes those quantized"
+            )
+        }
+        Some((_, Some(kind))) => format!(
+            "no loader is known to take the architecture {kind} quantized (those known are {})",
+            ARCHITECTURES.join(", ")
+        ),
+        Some((_, None)) => "its config.json has no model_type".to_owned(),
+        None => "it has no config.json".to_owned(),
+    };
+    Err(Error::Refused(format!(
+        "cannot quantize {}: {why}; cast it, use --fake-quant, or write a lone .safetensors file",
+        input.path.display()
+    )))
+}

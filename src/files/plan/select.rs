@@ -1,0 +1,164 @@
+//! What happens to each tensor.
+
+use serde_json::Value;
+
+use super::options::Pick;
+use super::{Action, LeftOut, Options, Step, config, linear};
+use crate::files::error::{Error, Result};
+use crate::files::layouts::is_activation_scale;
+use crate::files::stored::Kind;
+use crate::files::{Checkpoint, Tensor};
+use crate::{Cast, Format, Operation, Target};
+
+struct Selector<'a> {
+    input: &'a Checkpoint,
+    options: &'a Options,
+    output: Kind,
+    /// The model's config, if loaders are to take the output quantized.
+    loadable: Option<&'a Value>,
+    dense: Format,
+}
+
+/// A step for each tensor to write, and the tensors left out.
+pub fn select<'a>(
+    input: &'a Checkpoint,
+    options: &Options,
+    output: Kind,
+) -> Result<(Vec<Step<'a>>, Vec<LeftOut>)> {
+    let mut loadable = None;
+    if let (Target::Scheme(scheme), false) = (options.target, options.fake_quant) {
+        if output.is_array() {
+            return Err(Error::Refused(format!(
+                "an npy or raw file cannot hold the scales of {scheme}; write a .safetensors file, \
+                 or use --fake-quant"
+            )));
+        } else if output == Kind::Folder {
+            config::describe(scheme)?;
+            loadable = Some(linear::quantizable_config(input)?);
+        }
+    }
+    let selector =
+        Selector { input, options, output, loadable, dense: config::dense_format(input) };
+    let picks = options.patterns.pick(input.tensors.iter().map(Tensor::name))?;
+    let leave = |name: &str, why| LeftOut { name: name.to_owned(), why };
+    let mut left: Vec<_> =
+        input.markers.iter().map(|name| leave(name, "it marks the input's layout")).collect();
+    let (mut steps, mut selected) = (Vec::with_capacity(picks.len()), 0);
+    for (tensor, pick) in input.tensors.iter().zip(picks) {
+        if input.foreign && is_activation_scale(&tensor.data) {
+            left.push(leave(tensor.name(), "it calibrates the activations of the input's layout"));
+        } else if selector.selects(tensor, pick)? {
+            steps.push(Step::new(tensor, selector.convert(tensor)?));
+            selected += 1;
+        } else if output.is_array() && !options.patterns.include.is_empty() {
+            left.push(leave(tensor.name(), "the output holds one tensor"));
+        } else {
+            steps.push(Step::new(tensor, selector.keep(tensor)?));
+        }
+    }
+    if output.is_array() && steps.len() > 1 {
+        return Err(Error::Refused(format!(
+            "an npy or raw file holds one tensor, and not {}; pick one with --include",
+            steps.len()
+        )));
+    }
+    if selected == 0 {
+        let default = match options.target {
+            Target::Scheme(_) if loadable.is_some() => {
+                "in a folder, a scheme takes only the weights of linear layers"
+            }
+            Target::Scheme(_) => {
+                "a scheme takes the weights of linear layers, or the floats that --include matches"
+            }
+            Target::Cast(_) => {
+                "integers and bools are converted only if --include names them exactly"
+            }
+        };
+        return Err(Error::Refused(format!("no tensor is selected: {default}")));
+    }
+    Ok((steps, left))
+}
+
+impl Selector<'_> {
+    fn selects(&self, tensor: &Tensor, pick: Pick) -> Result<bool> {
+        let pick = if self.input.kind.is_array() && pick != Pick::No { Pick::Named } else { pick };
+        let (name, format) = (tensor.name(), tensor.format());
+        let is_scale = !self.input.kind.is_array() && is_activation_scale(&tensor.data);
+        let is_float = format.as_float().is_some() && !is_scale;
+        let is_loadable =
+            self.loadable.is_none_or(|config| is_float && linear::is_loadable(tensor, config));
+        Ok(match (pick, self.options.target) {
+            (Pick::No, _) => false,
+            (Pick::Named, _) if !is_loadable => {
+                return Err(Error::Refused(format!(
+                    "no loader takes {name} quantized, as it is no linear layer's own weight; in a \
+                     lone .safetensors file, any tensor can be"
+                )));
+            }
+            (Pick::Named, _) => true,
+            (_, Target::Cast(cast)) => {
+                is_float || (format.is_complex() && cast.format.is_complex())
+            }
+            (Pick::Matched, Target::Scheme(_)) => is_float && is_loadable,
+            (Pick::Default, Target::Scheme(_)) => {
+                is_float && is_loadable && (linear::is_linear(tensor) || tensor.scaled.is_some())
+            }
+        })
+    }
+
+    fn convert(&self, tensor: &Tensor) -> Result<Action> {
+        let (from, shape) = (tensor.format(), tensor.shape());
+        let own = if tensor.scaled.is_some() { self.dense } else { from };
+        let seed =
+            |seed: u64| if self.input.kind.is_array() { seed } else { seed ^ hash(tensor.name()) };
+        let target = match self.options.target {
+            Target::Cast(cast) => Target::Cast(cast.seed(seed(cast.seed))),
+            Target::Scheme(scheme) => Target::Scheme(scheme.seed(seed(scheme.seed))),
+        };
+        // Scales are applied in float32, to which wider numbers are cast first.
+        let scaled = if from.is_complex() { from } else { Format::FLOAT32 };
+        let (action, operation) = match (target, self.options.fake_quant) {
+            (Target::Cast(cast), false) => (Action::Cast(cast), target.encode(from, shape)),
+            (Target::Cast(cast), true) if cast.format.is_complex() != from.is_complex() => {
+                let why = format!("cannot round {from} to {} and back", cast.format);
+                return Err(Error::conversion(tensor.name(), crate::Error::Unsupported(why)));
+            }
+            (Target::Cast(_), true) => (Action::Round(target, own), target.round_trip(from, shape)),
+            (Target::Scheme(scheme), false) => {
+                (Action::Quantize(scheme), target.encode(scaled, shape))
+            }
+            (Target::Scheme(scheme), true) => {
+                (Action::Round(target, own), Operation::dequantize(scheme, own, shape))
+            }
+        };
+        operation.check().map_err(|cause| Error::conversion(tensor.name(), cause))?;
+        // An empty tensor has nothing to take a scale from.
+        match action {
+            Action::Quantize(_) if tensor.elements() == 0 => self.keep(tensor),
+            _ => Ok(action),
+        }
+    }
+
+    /// What happens to a tensor that is not selected.
+    fn keep(&self, tensor: &Tensor) -> Result<Action> {
+        match (&tensor.scaled, self.options.target) {
+            (None, _) => Ok(Action::Copy),
+            (Some(scaled), _) if scaled.recorded && self.output == Kind::Safetensors => {
+                Ok(Action::Copy)
+            }
+            (_, Target::Scheme(_)) => Ok(Action::Cast(Cast::to(self.dense))),
+            (_, Target::Cast(_)) => Err(Error::Refused(format!(
+                "{} is quantized and not selected, but the output could not say how its scales \
+                 apply; select it too",
+                tensor.name()
+            ))),
+        }
+    }
+}
+
+/// FNV-1a, which gives each tensor its own random bits however the checkpoint is sharded.
+fn hash(name: &str) -> u64 {
+    name.bytes().fold(0xCBF2_9CE4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3)
+    })
+}

@@ -1,0 +1,100 @@
+//! A first pass for the largest magnitudes, where a scale depends on more than one piece.
+
+use super::{Piece, Pipeline, Worker};
+use crate::files::Tensor;
+use crate::files::error::{Error, Result};
+use crate::{Block, Format, Scale, Scheme};
+
+/// The most scales that we hold for blocks that are split between pieces.
+const MAX_SPLIT_BLOCKS: u64 = 1 << 24;
+
+#[derive(Clone, Debug, Default)]
+pub struct Maxima {
+    /// The tensor's, if the scheme has a scale for it.
+    pub tensor: f32,
+    /// Each block's, or none if pieces hold whole blocks.
+    pub blocks: Vec<f32>,
+}
+
+/// A tensor that is about to be quantized.
+#[derive(Clone, Copy)]
+pub struct Survey<'a> {
+    pub tensor: &'a Tensor,
+    pub scheme: Scheme,
+    /// Whether the blocks' maxima are wanted, and not only the tensor's.
+    pub blocks: bool,
+}
+
+/// The larger magnitude, where NaN is larger than any.
+pub fn larger(a: f32, b: f32) -> f32 {
+    f32::from_bits(a.abs().to_bits().max(b.abs().to_bits()))
+}
+
+/// The maxima of each tensor. Only those that need it are read.
+///
+/// `non_finite` is told of any piece, still in the worker, that holds NaN or infinity.
+pub fn survey(
+    pipeline: Pipeline<'_>,
+    surveys: &[Survey<'_>],
+    non_finite: impl Fn(&mut Worker<'_>, &Tensor, Piece) -> Result<()> + Sync,
+) -> Result<Vec<Maxima>> {
+    let (mut maxima, mut to_read, mut held) = (Vec::new(), Vec::new(), 0);
+    for (at, &Survey { tensor, scheme, blocks }) in surveys.iter().enumerate() {
+        let cut = pipeline.cut(tensor, scheme.block);
+        let split = blocks && !cut.keeps_blocks();
+        let count = if split { scheme.scales_shape(tensor.shape()).elements() } else { 0 };
+        held += count;
+        if held > MAX_SPLIT_BLOCKS {
+            return Err(Error::Refused(format!(
+                "blocks of {} in rows as long as those of {} would keep over {MAX_SPLIT_BLOCKS} \
+                 scales in memory; choose larger blocks, or blocks of one row",
+                scheme.block,
+                tensor.name()
+            )));
+        }
+        maxima.push(Maxima { tensor: 0.0, blocks: vec![0.0; count as usize] });
+        if split || scheme.scale == Scale::Nvfp4 {
+            to_read.push((at, cut, if split { scheme } else { scheme.block(Block::TENSOR) }));
+        }
+    }
+    let pieces =
+        to_read.iter().flat_map(|&(at, cut, scheme)| cut.pieces().map(move |p| (at, p, scheme)));
+    let work = |worker: &mut Worker<'_>, (at, piece, scheme): (usize, Piece, Scheme)| {
+        let tensor = surveys[at].tensor;
+        worker.load(tensor, piece)?;
+        let found =
+            of_piece(worker, piece, scheme).map_err(|e| Error::conversion(tensor.name(), e))?;
+        if found.iter().any(|amax| !amax.is_finite()) {
+            non_finite(worker, tensor, piece)?;
+        }
+        Ok((at, piece.scales(scheme).start as usize, found))
+    };
+    let collect = |(at, first, found): (usize, usize, Vec<f32>)| {
+        let Maxima { tensor, blocks } = &mut maxima[at];
+        *tensor = found.iter().copied().fold(*tensor, larger);
+        blocks
+            .iter_mut()
+            .skip(first)
+            .zip(found)
+            .for_each(|(known, new)| *known = larger(*known, new));
+    };
+    pipeline.run(pieces, || Ok(pipeline.worker()), work, collect)?;
+    Ok(maxima)
+}
+
+/// The largest magnitude in each block's part of a piece, which spans one row of blocks.
+fn of_piece(worker: &mut Worker<'_>, piece: Piece, scheme: Scheme) -> crate::Result<Vec<f32>> {
+    let blocks = scheme.scales_shape(piece.shape).columns as usize;
+    if blocks == 1 {
+        worker.narrow()?;
+        return Ok(vec![crate::amax(worker.values.values())?]);
+    }
+    worker.ensure(Format::FLOAT32)?;
+    let mut maxima = vec![0.0; blocks];
+    for row in worker.values.bytes.as_chunks().0.chunks(piece.shape.columns as usize) {
+        for (block, amax) in row.chunks(scheme.block.columns as usize).zip(&mut maxima) {
+            *amax = block.iter().map(|&bytes| f32::from_le_bytes(bytes)).fold(*amax, larger);
+        }
+    }
+    Ok(maxima)
+}

@@ -1,0 +1,147 @@
+//! The pipeline: tensors are cut into pieces, and a few threads each take one from start to end.
+//!
+//! While one thread reads, another converts and a third writes. A piece stays in its core's cache
+//! on the way, and memory does not depend on the size of a tensor.
+
+mod maxima;
+mod pieces;
+mod worker;
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+use std::thread;
+
+pub use maxima::{Maxima, Survey, larger, survey};
+pub use pieces::{Cut, Piece};
+pub use worker::Worker;
+
+use super::error::{Error, Result};
+use super::{Checkpoint, Tensor};
+use crate::{Block, Device};
+
+/// Watches a long call, from any thread. `()` watches nothing.
+pub trait Progress: Sync {
+    /// The call has `total` elements to go through.
+    fn begin(&self, total: u64) {
+        let _ = total;
+    }
+
+    /// It has gone through `elements` more.
+    fn advance(&self, elements: u64) {
+        let _ = elements;
+    }
+
+    /// Asked between pieces. If true, the call cleans up and fails with [`Error::Interrupted`].
+    fn should_stop(&self) -> bool {
+        false
+    }
+}
+
+impl Progress for () {}
+
+/// What every pass over a checkpoint needs.
+#[derive(Clone, Copy)]
+pub struct Pipeline<'a> {
+    pub input: &'a Checkpoint,
+    pub device: &'a Device,
+    pub progress: &'a dyn Progress,
+    /// The elements in a piece.
+    piece: u64,
+    threads: usize,
+}
+
+impl<'a> Pipeline<'a> {
+    pub fn new(input: &'a Checkpoint, device: &'a Device, progress: &'a dyn Progress) -> Self {
+        // Eight threads outrun any disk, and the limit bounds memory. A GPU wants larger pieces.
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let on_cpu = device.name() == Device::cpu().name();
+        let (piece, threads) = if on_cpu { (1 << 17, cores.clamp(2, 8)) } else { (1 << 22, 3) };
+        let gathers = input.tensors.iter().any(Tensor::is_transposed);
+        Self {
+            input,
+            device,
+            progress,
+            piece,
+            threads: if gathers { threads.min(4) } else { threads },
+        }
+    }
+
+    /// How to cut `tensor`, so that no piece holds parts of two blocks.
+    pub fn cut(&self, tensor: &Tensor, block: Block) -> Cut {
+        // The more rows a transposed piece has, the longer are the runs that it gathers.
+        let gathered = (4 << 20) / tensor.format().bytes_for(1).max(4);
+        let piece = if tensor.is_transposed() { gathered } else { self.piece };
+        Cut::new(tensor.shape(), block, piece)
+    }
+
+    pub fn worker(&self) -> Worker<'a> {
+        Worker::new(self.input, self.device)
+    }
+
+    /// Does `work` on every item, each thread with a state of its own, and gives the results to
+    /// `collect` in the items' order. So sums, and the first error, are the same in every run.
+    pub fn run<Item, State, Done: Send>(
+        &self,
+        items: impl Iterator<Item = Item> + Send,
+        state: impl Fn() -> Result<State> + Sync,
+        work: impl Fn(&mut State, Item) -> Result<Done> + Sync,
+        collect: impl FnMut(Done) + Send,
+    ) -> Result<()> {
+        let queue =
+            Queue { items, taken: 0, early: BTreeMap::new(), collected: 0, collect, error: None };
+        let queue = Mutex::new(queue);
+        let lock = || queue.lock().unwrap_or_else(PoisonError::into_inner);
+        let take_turns = || {
+            let mut next = lock().take();
+            let mut own = None;
+            while let Some((number, item)) = next {
+                let result = match own.take().map_or_else(&state, Ok) {
+                    _ if self.progress.should_stop() => Err(Error::Interrupted),
+                    Ok(state) => work(own.insert(state), item),
+                    Err(error) => Err(error),
+                };
+                let mut queue = lock();
+                queue.finish(number, result);
+                next = queue.take();
+            }
+        };
+        thread::scope(|scope| {
+            // With no thread to be had, this one does it all.
+            for _ in 1..self.threads {
+                let _ = thread::Builder::new().spawn_scoped(scope, take_turns);
+            }
+            take_turns();
+        });
+        lock().error.take().map_or(Ok(()), |(_, error)| Err(error))
+    }
+}
+
+struct Queue<Items, Done, Collect> {
+    items: Items,
+    taken: u64,
+    /// Results that wait for earlier ones.
+    early: BTreeMap<u64, Done>,
+    collected: u64,
+    collect: Collect,
+    error: Option<(u64, Error)>,
+}
+
+impl<Items: Iterator, Done, Collect: FnMut(Done)> Queue<Items, Done, Collect> {
+    fn take(&mut self) -> Option<(u64, Items::Item)> {
+        let item = self.error.is_none().then(|| self.items.next())??;
+        self.taken += 1;
+        Some((self.taken - 1, item))
+    }
+
+    fn finish(&mut self, number: u64, result: Result<Done>) {
+        match result {
+            Ok(done) => drop(self.early.insert(number, done)),
+            Err(_) if self.error.as_ref().is_some_and(|(first, _)| *first < number) => {}
+            Err(error) => self.error = Some((number, error)),
+        }
+        while let Some(done) = self.early.remove(&self.collected) {
+            (self.collect)(done);
+            self.collected += 1;
+        }
+    }
+}

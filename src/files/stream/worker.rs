@@ -1,0 +1,267 @@
+//! One thread's work on a piece: reading its values, and casting or quantizing them.
+
+use std::ops::Range;
+
+use super::{Maxima, Piece};
+use crate::files::error::{Error, Result};
+use crate::files::input::{Reader, transpose};
+use crate::files::layouts::Scaled;
+use crate::files::{Checkpoint, Tensor};
+use crate::{
+    Block, Cast, Device, Format, Job, Losses, Overflow, Quantized, Scale, Scaling, Scheme, Shape,
+    Values, ValuesMut,
+};
+
+/// A buffer of elements, reused from piece to piece.
+pub struct Loaded {
+    pub format: Format,
+    pub len: u64,
+    pub bytes: Vec<u8>,
+}
+
+impl Loaded {
+    fn new() -> Self {
+        Self { format: Format::FLOAT32, len: 0, bytes: Vec::new() }
+    }
+
+    pub fn values(&self) -> Values<'_> {
+        Values { format: self.format, bytes: &self.bytes, len: self.len }
+    }
+
+    fn room(&mut self, format: Format, len: u64) -> ValuesMut<'_> {
+        self.bytes.resize(format.bytes_for(len) as usize, 0);
+        (self.format, self.len) = (format, len);
+        ValuesMut { format, bytes: &mut self.bytes, len }
+    }
+
+    /// The elements, which must be float32.
+    pub fn floats(&self) -> impl Iterator<Item = f32> {
+        self.bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes))
+    }
+}
+
+/// Each call works on `values`, and leaves its result there or in `quantized`.
+pub struct Worker<'a> {
+    pub reader: Reader<'a>,
+    device: &'a Device,
+    pub values: Loaded,
+    pub quantized: Quantized,
+    spare: Loaded,
+    /// The codes and scales being dequantized.
+    codes: Vec<u8>,
+    stored_scales: Vec<u8>,
+    scales: Vec<f32>,
+}
+
+impl<'a> Worker<'a> {
+    pub fn new(input: &'a Checkpoint, device: &'a Device) -> Self {
+        let (scheme, shape) = (Scheme::FP8_ROW, Shape::new(0, 0));
+        Self {
+            reader: Reader::new(&input.shards),
+            device,
+            values: Loaded::new(),
+            quantized: Quantized {
+                scheme,
+                shape,
+                codes: Vec::new(),
+                scales: Vec::new(),
+                tensor_scale: 1.0,
+            },
+            spare: Loaded::new(),
+            codes: Vec::new(),
+            stored_scales: Vec::new(),
+            scales: Vec::new(),
+        }
+    }
+
+    /// Reads a piece's values: as they are stored, or times their scales in float32.
+    pub fn load(&mut self, tensor: &Tensor, piece: Piece) -> Result<Losses> {
+        let Some(scaled) = &tensor.scaled else {
+            (self.values.format, self.values.len) = (tensor.data.format, piece.len());
+            self.reader.elements(&tensor.data, piece.range(), &mut self.values.bytes)?;
+            return Ok(Losses::default());
+        };
+        self.values.room(Format::FLOAT32, piece.len());
+        if scaled.transposed {
+            return self.load_transposed(tensor, scaled, piece);
+        }
+        let mut losses = Losses::default();
+        for part in piece.aligned(scaled.scheme.block) {
+            let bits = scaled.scheme.element.bits();
+            self.reader.codes(&tensor.data, bits, part.range(), &mut self.codes)?;
+            self.reader.elements(
+                &scaled.scales,
+                part.scales(scaled.scheme),
+                &mut self.stored_scales,
+            )?;
+            let at = (part.start() - piece.start()) as usize * 4;
+            losses += self.apply_scales(scaled, part.shape, Some(at))?;
+        }
+        Ok(losses)
+    }
+
+    /// A piece's rows are columns of the stored matrices, whose blocks lie along their rows.
+    fn load_transposed(
+        &mut self,
+        tensor: &Tensor,
+        scaled: &Scaled,
+        piece: Piece,
+    ) -> Result<Losses> {
+        let (group, element) = (scaled.scheme.block.columns, scaled.scheme.element);
+        let (stored_columns, stored_rows) =
+            (scaled.axes[scaled.axes.len() - 2], piece.whole.columns);
+        let places: Vec<_> = (0..piece.shape.columns as u32).collect();
+        let (mut row, end, mut losses) =
+            (piece.row, piece.row + piece.shape.rows, Losses::default());
+        while row < end {
+            let (matrix, first) = (row / stored_columns, row % stored_columns);
+            let rows = (stored_columns - first).min(end - row);
+            // Whole blocks are read, and the wanted columns taken from them.
+            let (from, to) = (first / group * group, (first + rows).next_multiple_of(group));
+            let wanted = (first - from) as usize..(first - from + rows) as usize;
+            let starts = places.iter().map(|&place| {
+                (matrix * stored_rows + piece.column + u64::from(place)) * stored_columns + from
+            });
+            let mut gather = |array, size: &dyn Fn(u64) -> u64, out| {
+                let offsets: Vec<_> = starts.clone().map(size).collect();
+                self.reader.gather(array, &offsets, size(to - from) as usize, out)
+            };
+            gather(&tensor.data, &|len| element.bytes_for(len), &mut self.codes)?;
+            gather(&scaled.scales, &|len| len / group, &mut self.stored_scales)?;
+            losses +=
+                self.apply_scales(scaled, Shape::new(piece.shape.columns, to - from), None)?;
+            let at = ((row - piece.row) * piece.shape.columns) as usize * 4;
+            transpose(&self.spare.bytes, 4, wanted, &places, &mut self.values.bytes[at..]);
+            row += rows;
+        }
+        Ok(losses)
+    }
+
+    /// Multiplies the codes just read by their scales: into `values` from byte `at`, or `spare`.
+    fn apply_scales(&mut self, scaled: &Scaled, shape: Shape, at: Option<usize>) -> Result<Losses> {
+        let Scaled { scheme, flip, .. } = *scaled;
+        if flip != 0 {
+            self.codes.iter_mut().for_each(|byte| *byte ^= flip);
+        }
+        let mut dequantize = || {
+            let count = scheme.scales_shape(shape).elements();
+            self.scales.resize(count as usize, 0.0);
+            let stored = Values::new(scaled.scales.format, &self.stored_scales, count)?;
+            crate::convert(Cast::to(Format::FLOAT32), stored, &mut self.scales)?;
+            match &scaled.outer {
+                Some(outer) if outer.divides => {
+                    self.scales.iter_mut().for_each(|k| *k /= outer.value)
+                }
+                Some(outer) => self.scales.iter_mut().for_each(|k| *k *= outer.value),
+                None => {}
+            }
+            let (codes, scales) = (&self.codes[..], bytemuck::cast_slice(&self.scales));
+            let quantized = Quantized {
+                scheme: scheme.scale(Scale::F32),
+                shape,
+                codes,
+                scales,
+                tensor_scale: 1.0,
+            };
+            let len = shape.elements();
+            let output = match at {
+                Some(at) => ValuesMut::new(
+                    Format::FLOAT32,
+                    &mut self.values.bytes[at..][..len as usize * 4],
+                    len,
+                )?,
+                None => self.spare.room(Format::FLOAT32, len),
+            };
+            self.device.run(Job::dequantize(&quantized, output)?)
+        };
+        dequantize().map_err(|cause| Error::conversion(&scaled.name, cause))
+    }
+
+    pub fn cast(&mut self, cast: Cast) -> crate::Result<Losses> {
+        let room = self.spare.room(cast.format, self.values.len);
+        let losses = self.device.run(Job::convert(cast, self.values.values(), room)?)?;
+        std::mem::swap(&mut self.values, &mut self.spare);
+        Ok(losses)
+    }
+
+    pub fn round_trip(&mut self, cast: Cast) -> crate::Result<Losses> {
+        let room = self.spare.room(self.values.format, self.values.len);
+        let losses = self.device.run(Job::round_trip(cast, self.values.values(), room)?)?;
+        std::mem::swap(&mut self.values, &mut self.spare);
+        Ok(losses)
+    }
+
+    /// Casts to `format`, to nearest, unless the values are in it.
+    pub fn ensure(&mut self, format: Format) -> crate::Result<Losses> {
+        match self.values.format == format {
+            true => Ok(Losses::default()),
+            false => self.cast(Cast::to(format)),
+        }
+    }
+
+    /// Makes the values fit to be scaled, which happens in float32. What overflows is infinite.
+    pub fn narrow(&mut self) -> crate::Result<Losses> {
+        self.ensure(self.values.format.as_narrow().map_or(Format::FLOAT32, Format::from))
+    }
+
+    /// The index and value of the first element that is NaN or infinite.
+    pub fn first_non_finite(&mut self) -> crate::Result<Option<(u64, f32)>> {
+        self.ensure(Format::FLOAT32)?;
+        Ok((0..).zip(self.values.floats()).find(|(_, value)| !value.is_finite()))
+    }
+
+    /// Quantizes a piece just as the whole tensor would be.
+    pub fn quantize(
+        &mut self,
+        scheme: Scheme,
+        piece: Piece,
+        maxima: &Maxima,
+    ) -> crate::Result<Losses> {
+        let losses = self.narrow()?;
+        let scheme = match scheme.scale {
+            Scale::Nvfp4 => scheme.scaling(Scaling::Amax(maxima.tensor)),
+            _ => scheme.scaling(Scaling::Dynamic),
+        };
+        let Range { start, end } = piece.scales(scheme);
+        let quantized = &mut self.quantized;
+        quantized.scales.resize(scheme.scale.format().bytes_for(end - start) as usize, 0);
+        let mut prepare = |scheme: Scheme, shape: Shape| {
+            (quantized.scheme, quantized.shape) = (scheme, shape);
+            quantized.codes.resize(scheme.element.bytes_for(shape.elements()) as usize, 0);
+        };
+        let scheme = scheme.first_index(piece.start());
+        match maxima.blocks.get(start as usize..end as usize) {
+            None => prepare(scheme, piece.shape),
+            Some(maxima) => {
+                // A block's scale is that of its largest magnitude alone.
+                prepare(scheme.block(Block::new(1, 1)), Shape::new(1, end - start));
+                crate::quantize(maxima, quantized)?;
+                (quantized.scheme, quantized.shape) =
+                    (scheme.scaling(Scaling::Supplied), piece.shape);
+                quantized.codes.resize(scheme.element.bytes_for(piece.len()) as usize, 0);
+            }
+        }
+        Ok(losses + self.device.run(Job::quantize(self.values.values(), quantized)?)?)
+    }
+
+    /// Takes what [`quantize`](Self::quantize) made back to `format`.
+    pub fn dequantize(&mut self, format: Format) -> crate::Result<Losses> {
+        let room = self.values.room(format, self.quantized.shape.elements());
+        self.device.run(Job::dequantize(&self.quantized, room)?)
+    }
+
+    /// Reads a piece as float64, a complex number as its two parts.
+    pub fn numbers(&mut self, tensor: &Tensor, piece: Piece, out: &mut Vec<f64>) -> Result<()> {
+        self.load(tensor, piece)?;
+        self.widen(out).map_err(|cause| Error::conversion(tensor.name(), cause))
+    }
+
+    /// Copies the values to float64, a complex number as its two parts.
+    pub fn widen(&mut self, out: &mut Vec<f64>) -> crate::Result<()> {
+        let Loaded { format, len, bytes } = &self.values;
+        let len = len << u32::from(format.is_complex());
+        out.resize(len as usize, 0.0);
+        let cast = Cast::to(Format::FLOAT64).overflow(Overflow::Ieee);
+        crate::convert(cast, Values::new(format.part(), bytes, len)?, out).map(drop)
+    }
+}
