@@ -96,7 +96,7 @@ impl<'a> Binder<'a> {
                 let codes = codes.filter(|c| c.format.as_float().is_none_or(|f| f.bits() <= 8));
                 match stem.zip(codes).map(|(stem, _)| self.fit(stem, layout)) {
                     Some(Ok(fit)) => fits.push(fit),
-                    Some(Err(why)) => misfit = Some(why),
+                    Some(Err(why)) => drop(misfit.get_or_insert(why)),
                     None => {}
                 }
             }

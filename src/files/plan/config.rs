@@ -13,6 +13,7 @@ use crate::{Block, Format, Scheme};
 /// The formats that a model can compute in.
 const MODEL_FORMATS: [Format; 4] =
     [Format::BFLOAT16, Format::FLOAT16, Format::FLOAT32, Format::FLOAT64];
+const BASE_PREFIXES: [&str; 3] = ["model.", "transformer.", "gpt_neox."];
 const DTYPE_KEYS: [&str; 2] = ["dtype", "torch_dtype"];
 
 /// The model format, if any, that holds most of these elements.
@@ -135,6 +136,12 @@ fn quantization(scheme: Scheme, steps: &[Step<'_>]) -> Result<Value> {
     let has_head = steps.iter().any(|step| linear::layer(step.tensor) == Some("lm_head"));
     let matrices = others.iter().map(|step| step.tensor).filter(|t: &&Tensor| t.axes().len() == 2);
     let mut ignore: Vec<_> = matrices.filter_map(linear::layer).map(str::to_owned).collect();
+    // Loaders put a prefix before the names of a checkpoint that was saved without its head.
+    let is_prefixed = |name: &str| BASE_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    if !steps.iter().any(|step| is_prefixed(step.tensor.name())) {
+        let pattern = |name: &String| format!(r"re:.*\.{}$", name.replace('.', r"\."));
+        ignore.extend(ignore.iter().map(pattern).collect::<Vec<_>>());
+    }
     ignore.extend((!has_head).then(|| "lm_head".to_owned()));
     Ok(json!({
         "quant_method": "compressed-tensors",

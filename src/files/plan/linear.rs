@@ -7,7 +7,11 @@ use crate::files::{Checkpoint, Tensor};
 
 /// The values of `model_type` whose matrices we can tell apart by name.
 /// `scripts/checkpoints/architectures.py` loads each in transformers.
-const ARCHITECTURES: &[&str] = &["llama", "mistral"];
+const ARCHITECTURES: &str = "llama mistral ministral qwen2 qwen3 gemma gemma2 gemma3_text phi \
+    phi3 olmo olmo2 olmo3 granite cohere cohere2 smollm3 starcoder2 \
+    stablelm glm glm4 exaone4 nemotron helium arcee apertus seed_oss \
+    ernie4_5 hunyuan_v1_dense gpt_neox gptj opt bloom mixtral qwen2_moe \
+    qwen3_moe olmoe deepseek_v2 deepseek_v3 glm4_moe";
 
 /// Models that keep their matrices transposed, in Conv1D layers.
 const CONV1D: &[&str] = &["gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp"];
@@ -18,7 +22,6 @@ const FUSED: &[&[&str]] = &[
     &["gate_proj", "up_proj"],
     &["w1", "w3"],
     &["q_a_proj", "kv_a_proj_with_mqa"],
-    &["query", "key", "value"],
 ];
 
 const NOT_LINEAR: &[&str] = &[
@@ -71,7 +74,9 @@ pub fn is_loadable(tensor: &Tensor, config: &Value) -> bool {
 pub fn quantizable_config(input: &Checkpoint) -> Result<&Value> {
     let config = input.folder.as_ref().and_then(|folder| folder.config.as_ref());
     let why = match config.map(|config| (config, config["model_type"].as_str())) {
-        Some((config, Some(kind))) if ARCHITECTURES.contains(&kind) => return Ok(config),
+        Some((config, Some(kind))) if ARCHITECTURES.split(' ').any(|known| known == kind) => {
+            return Ok(config);
+        }
         Some((_, Some(kind))) if CONV1D.contains(&kind) => {
             format!(
                 "{kind} stores its weights transposed, in Conv1D layers, and no loader takes those quantized"
@@ -79,7 +84,7 @@ pub fn quantizable_config(input: &Checkpoint) -> Result<&Value> {
         }
         Some((_, Some(kind))) => format!(
             "no loader is known to take the architecture {kind} quantized (those known are {})",
-            ARCHITECTURES.join(", ")
+            ARCHITECTURES.replace(' ', ", ")
         ),
         Some((_, None)) => "its config.json has no model_type".to_owned(),
         None => "it has no config.json".to_owned(),

@@ -17,7 +17,7 @@ use super::layouts::{self, ours};
 use super::output::Destination;
 use super::stored::{Kind, Metadata, Stored};
 use super::{Checkpoint, Tensor, json, npy, safetensors};
-use crate::{Cast, Format, Scheme, Target};
+use crate::{Block, Cast, Format, Scheme, Target};
 
 /// What happens to a tensor. One that is quantized is dequantized first, unless it is copied.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -146,6 +146,19 @@ impl<'a> Plan<'a> {
     /// The files and tensors that are not written.
     pub fn left_out(&self) -> &[LeftOut] {
         &self.left_out
+    }
+
+    /// What a user must know before loading the output, if anything.
+    pub fn caution(&self) -> Option<&'static str> {
+        let is_misread = |scheme: Scheme| {
+            scheme.block.columns != Block::ALL && !ours::stores_like(scheme, Scheme::MXFP4)
+        };
+        let mut experts = self.steps.iter().filter(|step| step.tensor.name().contains(".experts."));
+        let applies = experts.any(|step| step.scheme().is_some_and(is_misread));
+        (applies && self.destination.kind == Kind::Folder).then_some(
+            "this layout of experts is for vLLM, and transformers 5.27 misreads it; for \
+             transformers, choose fp8-tensor, fp8-row or mxfp4, or --exclude '*.experts.*'",
+        )
     }
 
     fn add_folder(&mut self, folder: &input::Folder) -> Result<()> {

@@ -64,6 +64,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let input = super::open(&arguments.input, arguments.from)?;
     let plan = Plan::new(&input, &arguments.output, &options)?;
 
+    if let Some(caution) = plan.caution() {
+        writeln!(io::stderr(), "warning: {caution}")?;
+    }
+
     let mut outcome = None;
     if !arguments.dry_run {
         let device = Device::open(&arguments.device, arguments.check)?;

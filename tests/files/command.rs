@@ -1,0 +1,219 @@
+//! `convert`, `inspect` and `compare` as a shell runs them.
+
+use std::process::{Command, Output};
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_narrowcast");
+
+fn command(dir: &Scratch, words: &str) -> Command {
+    let mut command = Command::new(BINARY);
+    command.current_dir(dir.path("")).args(words.split(' '));
+    command
+}
+
+fn text(bytes: Vec<u8>) -> String {
+    String::from_utf8(bytes).unwrap()
+}
+
+#[track_caller]
+fn succeeds(dir: &Scratch, words: &str) -> String {
+    let Output { status, stdout, stderr } = command(dir, words).output().unwrap();
+    assert!(status.success(), "{words}: {}", text(stderr));
+    text(stdout)
+}
+
+fn parsed(dir: &Scratch, words: &str) -> Value {
+    serde_json::from_str(&succeeds(dir, &format!("{words} --json"))).unwrap()
+}
+
+#[track_caller]
+fn fails(mut command: Command, code: i32, reason: &str) {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    assert_says(&text(stderr), reason);
+    assert_eq!((status.code(), &*text(stdout)), (Some(code), ""));
+}
+
+fn small() -> Scratch {
+    let dir = Scratch::new();
+    dir.save("in.safetensors", &named([("w", f32s(&[1, 4], &[1.0, 1e-6, 500.0, f32::NAN]))]));
+    dir
+}
+
+#[test]
+fn the_summary_says_what_ran_and_what_was_lost() {
+    let (dir, convert) =
+        (small(), "convert in.safetensors out.npy --to e4m3 --overflow clamp --device cpu");
+    assert_says(
+        &succeeds(&dir, &format!("{convert} --dry-run")),
+        "w       [1, 4]  cast    float32  float8_e4m3fn",
+    );
+    assert_eq!(parsed(&dir, &format!("{convert} --dry-run"))["tensors"][0]["action"], "cast");
+    assert_eq!(dir.list(""), ["in.safetensors"]);
+    let summary = succeeds(&dir, convert);
+    assert_says(&summary, "Ran on CPU");
+    assert_says(&summary, "Of 4 values: 1 overflowed, 1 became zero, 1 NaN");
+    let report = parsed(&dir, &format!("{convert} --force"));
+    assert_eq!(report["losses"], json!({ "overflowed": 1, "became_zero": 1, "nan": 1 }));
+
+    let compared = parsed(&dir, "compare in.safetensors out.npy --from e4m3");
+    let inspected = parsed(&dir, "inspect in.safetensors --to e4m3 --to bf16");
+    assert_eq!(compared["tensors"][0]["max_error"], 52.0);
+    assert_eq!(inspected["tensors"][0]["targets"][0]["max_error"], 52.0);
+    assert_eq!(inspected["tensors"][0]["exponents"], json!({ "-20": 1, "0": 1, "8": 1 }));
+    assert_says(&succeeds(&dir, "compare in.safetensors out.npy --from e4m3"), "52.00");
+    let histogram = succeeds(&dir, "inspect in.safetensors --to e3m4");
+    let row =
+        |start: &str| histogram.lines().find(|line| line.trim_start().starts_with(start)).unwrap();
+    for (start, fate) in
+        [("2^8 ", "OVERFLOW"), ("2^0 ", " normal"), ("2^-3 ", "subnormal"), ("2^-20 ", "UNDERFLOW")]
+    {
+        assert!(row(start).ends_with(fate), "{histogram}");
+    }
+}
+
+#[test]
+fn usage_exits_with_2_and_other_failures_with_1() {
+    let dir = small();
+    dir.write("in.bin", [0; 4]);
+    for (words, code, reason) in [
+        ("in.safetensors out.npy --to fp17", 2, "did you mean"),
+        ("in.safetensors out.txt --to fp16", 2, "must end in"),
+        ("in.bin out.npy --to fp16", 2, "--from"),
+        ("in.safetensors out.npy --to fp16 --block 1x4", 2, "refine a scheme"),
+        ("in.safetensors out.safetensors --to mxfp4 --overflow nan", 2, "always clamps"),
+        ("in.safetensors out.npy --to e4m3 --device cpu", 1, "500.0"),
+        ("gone.npy out.npy --to fp16", 1, "cannot read gone.npy"),
+    ] {
+        fails(command(&dir, &format!("convert {words}")), code, reason);
+    }
+    assert_eq!(dir.list(""), ["in.bin", "in.safetensors"]);
+}
+
+#[test]
+fn names_cannot_steer_the_terminal() {
+    let (dir, name) = (Scratch::new(), "a\x1b[2J\r\u{9B}\u{202E}\x7Fé");
+    dir.save(
+        "in.safetensors",
+        &named([(name, f32s(&[2], &[1e-9, 1e9])), ("b", f32s(&[], &[0.0]))]),
+    );
+    for words in [
+        "convert in.safetensors out.safetensors --to fp16 --device cpu",
+        "convert in.safetensors out.safetensors --to fp16 --device cpu --overflow clamp --force",
+        "convert in.safetensors out.npy --to fp16 --include b --dry-run",
+        "convert in.safetensors x.safetensors --to fp16 --dry-run",
+        "inspect in.safetensors --to fp16",
+        "compare in.safetensors in.safetensors",
+    ] {
+        for json in ["", " --json"] {
+            let Output { stdout, stderr, .. } =
+                command(&dir, &format!("{words}{json}")).output().unwrap();
+            let printed = text([stdout, stderr].concat());
+            assert_says(&printed, "[2J");
+            assert!(!printed.contains(['\x1b', '\r', '\u{9B}', '\u{202E}', '\x7F']), "{printed:?}");
+        }
+    }
+    assert_eq!(parsed(&dir, "inspect in.safetensors --exclude b")["tensors"][0]["name"], name);
+}
+
+#[test]
+fn the_gpu_writes_the_same_bytes_as_the_cpu() {
+    let (dir, (config, mut arrays)) = (Scratch::new(), llama(160));
+    // The CPU takes two passes over this one, and the GPU takes it whole.
+    arrays.insert("model.layers.1.mlp.down_proj.weight".into(), weights(&[1100, 1024], 1));
+    dir.save_model("in", &config, &arrays, 2);
+    for (input, output, options) in [
+        ("in", "a", "e4m3 --rounding stochastic"),
+        ("in", "b", "fp8-tensor"),
+        ("in", "c", "nvfp4 --rounding stochastic"),
+        ("in", "d", "mxfp6 --fake-quant"),
+        ("c-cpu", "e", "fp16"),
+    ] {
+        let [cpu, gpu] = ["cpu", "gpu"].map(|device| {
+            parsed(
+                &dir,
+                &format!("convert {input} {output}-{device} --device {device} --to {options}"),
+            )
+        });
+        assert_ne!(gpu["device"], cpu["device"]);
+        assert_eq!(gpu["tensors"], cpu["tensors"], "{options}");
+        assert!(
+            dir.snapshot(&format!("{output}-gpu")) == dir.snapshot(&format!("{output}-cpu")),
+            "{options}"
+        );
+    }
+}
+
+/// A model whose second shard is large: 256 MiB of zeros, which take no room on most disks.
+fn slow_model() -> Scratch {
+    let dir = Scratch::new();
+    dir.save_model("in", &json!({}), &named([("a", weights(&[8], 0)), ("b", weights(&[8], 1))]), 2);
+    let header = with_header(
+        r#"{"b":{"dtype":"F64","shape":[33554432],"data_offsets":[0,268435456]}}"#,
+        &[],
+    );
+    let shard = format!("in/{}", shard_name(1, 2));
+    dir.write(&shard, &header);
+    let file = std::fs::File::options().write(true).open(dir.path(&shard)).unwrap();
+    file.set_len(header.len() as u64 + (1 << 28)).unwrap();
+    dir
+}
+
+/// Starts a conversion, and returns once it is writing `file`.
+fn started(dir: &Scratch, words: &str, file: &str) -> std::process::Child {
+    let mut child = command(dir, words).stderr(std::process::Stdio::piped()).spawn().unwrap();
+    while !dir.path(file).exists() {
+        assert!(child.try_wait().unwrap().is_none(), "it ended before it could be stopped");
+        std::thread::yield_now();
+    }
+    child
+}
+
+#[test]
+fn a_killed_run_leaves_no_output_and_resumes() {
+    let (dir, convert) = (slow_model(), "convert in out --to e4m3 --device cpu");
+    let mut child = started(&dir, convert, &format!(".out.partial/new/{}", shard_name(1, 2)));
+    child.kill().unwrap();
+    assert!(!child.wait().unwrap().success());
+    assert_eq!(dir.list(""), [".out.partial", "in"]);
+    assert_says(&succeeds(&dir, convert), "resumed after 1 finished shard");
+    assert_eq!(dir.list(""), ["in", "out"]);
+    let found = dir.load("out");
+    assert_eq!(
+        found["a"].bytes,
+        cast(&weights(&[8], 0).floats(), narrowcast::Format::FLOAT8_E4M3FN)
+    );
+    assert!(found["b"].bytes == vec![0; 1 << 25]);
+}
+
+#[cfg(unix)]
+#[test]
+fn ctrl_c_leaves_the_old_file_and_nothing_else() {
+    let (dir, convert) = (slow_model(), "convert in out.safetensors --to f64 --device cpu --force");
+    dir.write("out.safetensors", "old");
+    let child = started(&dir, convert, ".out.safetensors.partial/new");
+    let interrupt = format!("kill -INT {}", child.id());
+    assert!(Command::new("sh").args(["-c", &interrupt]).status().unwrap().success());
+    assert_says(&text(child.wait_with_output().unwrap().stderr), "interrupted");
+    assert_eq!(dir.list(""), ["in", "out.safetensors"]);
+    assert_eq!(dir.read("out.safetensors"), b"old");
+}
+
+/// A limit on file sizes fails a write as a full disk does, and needs no privilege.
+#[cfg(unix)]
+#[test]
+fn a_full_disk_leaves_no_output_and_keeps_finished_shards() {
+    let dir = slow_model();
+    for output in ["out.safetensors", "out"] {
+        let mut limited = Command::new("sh");
+        let script =
+            format!("ulimit -f 64 && exec \"$0\" convert in {output} --to e4m3 --device cpu");
+        limited.current_dir(dir.path("")).args(["-c", &script, BINARY]);
+        fails(limited, 1, &format!("cannot write {output}"));
+    }
+    assert_eq!(dir.list(""), [".out.partial", "in"]);
+    assert_eq!(dir.list(".out.partial/new"), [shard_name(0, 2)]);
+    assert_eq!(parsed(&dir, "convert in out --to e4m3 --device cpu")["resumed_shards"], 1);
+}

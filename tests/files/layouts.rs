@@ -1,0 +1,270 @@
+//! Reading other makers' quantized checkpoints. The expected values are worked out here.
+
+use narrowcast::Format;
+use safetensors::Dtype::{BF16, F8_E4M3, F8_E8M0, I32, I64, U8};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn codes(len: usize, seed: u64) -> Vec<u8> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    (0..len).map(|_| random.u8(..0x7F) | random.u8(..2) << 7).collect()
+}
+
+fn fp8(code: u8) -> f32 {
+    float8::F8E4M3::from_bits(code).to_f32()
+}
+
+fn nibble(bytes: &[u8], at: usize) -> u8 {
+    bytes[at / 2] >> (at % 2 * 4) & 15
+}
+
+fn fp4(bytes: &[u8], at: usize) -> f32 {
+    let magnitude = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0][usize::from(nibble(bytes, at) & 7)];
+    if nibble(bytes, at) < 8 { magnitude } else { -magnitude }
+}
+
+fn dense(shape: &[usize], value: impl Fn(usize) -> f32) -> Array {
+    f32s(shape, &(0..shape.iter().product()).map(value).collect::<Vec<_>>())
+}
+
+/// A folder whose scales are never in the shard of their codes.
+fn model(quantization: Value, arrays: &Arrays) -> Scratch {
+    let (dir, config) =
+        (Scratch::new(), json!({ "model_type": "llama", "quantization_config": quantization }));
+    dir.save_model("in", &config, arrays, arrays.len());
+    dir
+}
+
+#[track_caller]
+fn assert_reads(dir: &Scratch, name: &str, expected: Array) {
+    dir.convert("in", "out", &to("f32 --force")).unwrap();
+    assert!(dir.load("out") == named([(name, expected)]), "found {:?}", dir.load("out").keys());
+    assert_eq!(dir.json("out/config.json"), json!({ "model_type": "llama", "dtype": "float32" }));
+    let shards = dir.list("out").into_iter().filter(|name| name.ends_with(".safetensors"));
+    assert_eq!(
+        json!({ name: shards.collect::<String>() }),
+        dir.json(&format!("out/{INDEX}"))["weight_map"]
+    );
+}
+
+pub fn compressed(format: &str, weights: Value) -> Value {
+    let groups = json!({ "group_0": { "targets": ["Linear"], "weights": weights } });
+    json!({ "quant_method": "compressed-tensors", "format": format, "config_groups": groups })
+}
+
+#[test]
+fn deepseek_blocks_come_from_the_config() {
+    let config = json!({ "quant_method": "fp8", "weight_block_size": [128, 128] });
+    // Dividing 1030 by 9 or 130 by 2 would give other blocks. Pieces start inside blocks too.
+    let (codes, exponents) = (codes(1030 * 130, 0), (118..136).collect::<Vec<u8>>());
+    let scales: Vec<_> = exponents.iter().map(|&e| (f32::from(e) - 127.0).exp2()).collect();
+    for stored in [
+        f32s(&[9, 2], &scales),
+        array(BF16, &[9, 2], cast(&scales, Format::BFLOAT16)),
+        array(F8_E8M0, &[9, 2], exponents),
+    ] {
+        let weight = array(F8_E4M3, &[1030, 130], codes.clone());
+        let dir =
+            model(config.clone(), &named([("a.weight", weight), ("a.weight_scale_inv", stored)]));
+        let value = |at: usize| fp8(codes[at]) * scales[at / 130 / 128 * 2 + at % 130 / 128];
+        assert_reads(&dir, "a.weight", dense(&[1030, 130], value));
+
+        dir.convert("in", "rows", &to("fp8-row")).unwrap();
+        dir.convert("out", "rows-of-dense", &to("fp8-row")).unwrap();
+        assert!(dir.load("rows") == dir.load("rows-of-dense"));
+        assert_eq!(
+            dir.json("rows/config.json")["quantization_config"]["format"],
+            "float-quantized"
+        );
+    }
+}
+
+#[test]
+fn gpt_oss_is_transposed() {
+    // The larger one takes two pieces, which meet inside a block of the second expert.
+    for [experts, outputs, inputs] in [[3, 5, 64], [2, 1100, 512]] {
+        let blocks = codes(experts * outputs * inputs / 2, 1);
+        let scales: Vec<_> =
+            codes(blocks.len() / 16, 2).iter().map(|code| 120 + code % 16).collect();
+        let arrays = named([
+            ("up_blocks", array(U8, &[experts, outputs, inputs / 32, 16], blocks.clone())),
+            ("up_scales", array(U8, &[experts, outputs, inputs / 32], scales.clone())),
+        ]);
+        let value = |at: usize| {
+            let (expert, input, output) =
+                (at / outputs / inputs, at / outputs % inputs, at % outputs);
+            let stored = (expert * outputs + output) * inputs + input;
+            fp4(&blocks, stored) * (f32::from(scales[stored / 32]) - 127.0).exp2()
+        };
+        let dir = model(json!({ "quant_method": "mxfp4" }), &arrays);
+        assert_reads(&dir, "up", dense(&[experts, inputs, outputs], value));
+    }
+}
+
+#[test]
+fn modelopt_multiplies_and_compressed_tensors_divides() {
+    let (packed, scales) = (codes(48, 3), [0x38, 0x41, 0x7E, 0x01, 0x55, 0x2B]);
+    let parts = |codes, outer, input| {
+        named([
+            (codes, array(U8, &[3, 16], packed.clone())),
+            ("a.weight_scale", array(F8_E4M3, &[3, 2], scales)),
+            (outer, f32s(&[], &[0.3])),
+            (input, f32s(&[], &[5.0])),
+        ])
+    };
+    let times = dense(&[3, 32], |at| fp4(&packed, at) * (fp8(scales[at / 16]) * 0.3));
+    let arrays = parts("a.weight", "a.weight_scale_2", "a.input_scale");
+    let dir = model(json!({ "quant_method": "modelopt", "quant_algo": "NVFP4" }), &arrays);
+    assert_reads(&dir, "a.weight", times.clone());
+    let dir = model(Value::Null, &arrays);
+    dir.write(
+        "in/hf_quant_config.json",
+        r#"{"quantization": {"quant_algo": "NVFP4", "group_size": 16}}"#,
+    );
+    assert_reads(&dir, "a.weight", times);
+    assert!(!dir.path("out/hf_quant_config.json").exists());
+
+    let weights = json!({ "num_bits": 4, "strategy": "tensor_group", "group_size": 16 });
+    let arrays = parts("a.weight_packed", "a.weight_global_scale", "a.input_global_scale");
+    let dir = model(compressed("nvfp4-pack-quantized", weights), &arrays);
+    assert_reads(
+        &dir,
+        "a.weight",
+        dense(&[3, 32], |at| fp4(&packed, at) * (fp8(scales[at / 16]) / 0.3)),
+    );
+}
+
+#[test]
+fn compressed_tensors_int4_is_offset() {
+    let (packed, scales) = (codes(16, 4), [0.5, 2.0, 3.0, 0.25]);
+    let weights = json!({ "num_bits": 4, "type": "int", "strategy": "group", "group_size": 8 });
+    let arrays = named([
+        ("a.weight_packed", array(I32, &[2, 2], packed.clone())),
+        ("a.weight_scale", f32s(&[2, 2], &scales)),
+        ("a.weight_shape", array(I64, &[2], bytemuck::cast_slice(&[2i64, 16]))),
+    ]);
+    let dir = model(compressed("pack-quantized", weights), &arrays);
+    assert_reads(
+        &dir,
+        "a.weight",
+        dense(&[2, 16], |at| (f32::from(nibble(&packed, at)) - 8.0) * scales[at / 8]),
+    );
+}
+
+#[test]
+fn comfyui_is_known_by_each_of_its_markers() {
+    let (dir, codes) = (Scratch::new(), codes(6, 5));
+    let (weight, scale) =
+        (("m.a.weight", array(F8_E4M3, &[2, 3], codes.clone())), f32s(&[], &[0.3]));
+    let old = named([
+        weight.clone(),
+        ("m.a.scale_weight", scale.clone()),
+        ("m.scaled_fp8", array(F8_E4M3, &[0], [])),
+    ]);
+    let new = named([weight, ("m.a.weight_scale", scale)]);
+    let forms = |format: &str| {
+        let (about, mut marked) = (json!({ "format": format }), new.clone());
+        let text = about.to_string();
+        marked.insert("m.a.comfy_quant".into(), array(U8, &[text.len()], text));
+        let listed = json!({ "layers": { "m.a": about } }).to_string();
+        [serialize(&marked, &[]), serialize(&new, &[("_quantization_metadata", &listed)])]
+    };
+    for file in forms("float8_e4m3fn").into_iter().chain([serialize(&old, &[])]) {
+        dir.write("in.safetensors", file);
+        dir.convert("in.safetensors", "out.safetensors", &to("f32 --force")).unwrap();
+        assert_eq!(
+            dir.load("out.safetensors"),
+            named([("m.a.weight", dense(&[2, 3], |at| fp8(codes[at]) * 0.3))])
+        );
+        assert!(dir.metadata("out.safetensors").is_empty());
+    }
+    for file in forms("nvfp4") {
+        dir.write("in.safetensors", file);
+        dir.refuses("in.safetensors", "x.safetensors", &to("f32"), "ComfyUI's \"nvfp4\"");
+    }
+}
+
+#[test]
+fn names_alone_identify_no_layout() {
+    let dir = Scratch::new();
+    let (fp8, ints) = (array(F8_E4M3, &[2, 2], [0x38; 4]), array(I32, &[1, 1], [0; 4]));
+    for (codes, stored, scale) in [
+        ("a.weight", &fp8, "a.weight_scale"),
+        ("a.weight", &fp8, "a.weight_scale_inv"),
+        ("a.weight", &fp8, "a.scale_weight"),
+        ("a.weight", &fp8, "a.scale"),
+        ("w", &fp8, "w_scale"),
+        ("a.weight", &weights(&[2, 2], 0), "a.weight_scale"),
+        ("a.qweight", &ints, "a.scales"),
+        ("a.weight", &ints, "a.scales"),
+        ("a.weight", &ints, "a.weight.absmax"),
+        ("up_blocks", &ints, "up_scales"),
+    ] {
+        dir.save("in.safetensors", &named([(codes, stored.clone()), (scale, f32s(&[1], &[2.0]))]));
+        dir.refuses(
+            "in.safetensors",
+            "out.safetensors",
+            &to("bf16"),
+            "a layout that we cannot read",
+        );
+    }
+    // These are weights of their own, before and after a plain cast. An activation's scale is not.
+    let names = ["logit_scale", "norm.scale", "norm.weight", "layer_scale", "attn.k_scale"];
+    dir.save("in.safetensors", &names.map(|name| (name.to_owned(), f32s(&[1], &[2.0]))).into());
+    dir.convert("in.safetensors", "fp8.safetensors", &to("e4m3")).unwrap();
+    assert_eq!(dir.load("fp8.safetensors")["attn.k_scale"], f32s(&[1], &[2.0]));
+    assert_eq!(dir.load("fp8.safetensors")["logit_scale"].dtype, F8_E4M3);
+    dir.convert("fp8.safetensors", "back.safetensors", &to("f32")).unwrap();
+    assert_eq!(dir.load("back.safetensors"), dir.load("in.safetensors"));
+}
+
+#[test]
+fn a_config_that_does_not_explain_the_scales_is_refused() {
+    let weight = ("a.weight", array(F8_E4M3, &[4, 8], [0x38; 32]));
+    let with = |name, shape: &[usize]| named([weight.clone(), (name, dense(shape, |_| 1.0))]);
+    let blocks = json!({ "quant_method": "fp8", "weight_block_size": [2, 2] });
+    let floats = |weights| compressed("float-quantized", weights);
+    let channel = json!({ "num_bits": 8, "strategy": "channel" });
+    let mut rotated = floats(channel.clone());
+    rotated["transform_config"] = json!({ "config_groups": {} });
+    let mut two = floats(json!({ "num_bits": 8, "strategy": "group", "group_size": 4 }));
+    two["config_groups"]["group_1"] =
+        json!({ "weights": { "num_bits": 8, "strategy": "group", "group_size": 5 } });
+    let mut zero_points = with("a.weight_scale", &[4, 1]);
+    zero_points.insert("a.weight_zero_point".into(), array(F8_E4M3, &[4, 1], [0, 0, 1, 0]));
+    for (config, arrays, reason) in [
+        (json!({ "quant_method": "awq" }), with("b", &[1]), "quant_method is \"awq\""),
+        (blocks.clone(), with("b", &[1]), "its scales are missing"),
+        (blocks.clone(), with("a.weight_scale_inv", &[4, 2]), "take float [2, 4]"),
+        (
+            json!({ "quant_method": "fp8", "weight_block_size": [0, 2] }),
+            with("b", &[1]),
+            "weight_block_size",
+        ),
+        (floats(channel.clone()), with("a.weight_scale", &[1, 4]), "take float [4, 1]"),
+        (floats(channel), zero_points, "a.weight_zero_point"),
+        (
+            floats(json!({ "num_bits": 8, "strategy": "tensor", "symmetric": false })),
+            with("a.weight_scale", &[1]),
+            "group_0",
+        ),
+        (rotated, with("a.weight_scale", &[4, 1]), "transform_config"),
+        (two, with("a.weight_scale", &[4, 2]), "several of its schemes"),
+        (
+            json!({ "quant_method": "modelopt", "quant_algo": "W4A8_AWQ" }),
+            with("b", &[1]),
+            "W4A8_AWQ",
+        ),
+    ] {
+        model(config, &arrays).refuses("in", "out", &to("bf16"), reason);
+    }
+    let mut arrays = with("a.weight_scale_inv", &[2, 4]);
+    arrays.insert("b".into(), weights(&[1], 0));
+    model(blocks, &arrays).refuses(
+        "in",
+        "out",
+        &to("f32 b"),
+        "a.weight is quantized and not selected",
+    );
+}

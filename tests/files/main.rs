@@ -1,0 +1,13 @@
+//! Files and model folders, through the library and through the command.
+#![cfg(feature = "files")]
+
+mod arrays;
+#[cfg(feature = "cli")]
+mod command;
+mod folders;
+mod fuzz;
+mod layouts;
+mod measures;
+mod safety;
+mod schemes;
+mod support;
