@@ -32,16 +32,10 @@ fn by_simd(from: Format, cast: &Cast, tile: Tile<'_>) -> Option<Losses> {
             let valid = machine::greatest(1, tile.input, 0, 0xFF) <= 1;
             valid.then(|| by_simd(Format::UINT8, cast, tile))?
         }
-        (Kind::Integer(_), Kind::Bool) => {
-            machine::to_bool(width(from), u64::MAX, tile);
-            Some(NOTHING)
-        }
-        (Kind::Float(float), Kind::Bool) => {
-            (float.is_signed() && machine::all_finite(float, tile.input)).then(|| {
-                machine::to_bool(width(from), float.magnitude_mask(), tile);
-                NOTHING
-            })
-        }
+        (Kind::Integer(_), Kind::Bool) => Some(machine::to_bool(width(from), u64::MAX, tile)),
+        (Kind::Float(float), Kind::Bool) => (float.is_signed()
+            && machine::all_finite(float, tile.input))
+        .then(|| machine::to_bool(width(from), float.magnitude_mask(), tile)),
         (Kind::Integer(integer), _) => from_integer(integer, cast, tile),
         (Kind::Float(float), _) => from_float(float, cast, tile),
         (Kind::Complex(_), _) => None,
@@ -64,7 +58,7 @@ fn via(
 fn from_integer(from: IntegerFormat, cast: &Cast, tile: Tile<'_>) -> Option<Losses> {
     let (to, bits) = (cast.format, from.bits());
     if bits == 4 {
-        return via(Format::INT8, cast, tile, |tile| always(machine::int4_to_int8(tile)));
+        return via(Format::INT8, cast, tile, |tile| Some(machine::int4_to_int8(tile)));
     }
     if let Some(to) = to.as_integer() {
         return machine::integer_to_integer(from, to, cast.policy(), tile);
@@ -76,22 +70,18 @@ fn from_integer(from: IntegerFormat, cast: &Cast, tile: Tile<'_>) -> Option<Loss
         _ if bits <= 32 => Format::FLOAT64,
         _ => {
             to.as_narrow()?;
-            let first = |tile: Tile<'_>| always(machine::integer_to_odd(from, tile));
+            let first = |tile: Tile<'_>| Some(machine::integer_to_odd(from, tile));
             return via(Format::FLOAT64, cast, tile, first);
         }
     };
-    via(between, cast, tile, |tile| always(machine::integer_to_float(from, between, tile)))
-}
-
-/// The result of a step that cannot fail or lose.
-fn always((): ()) -> Option<Losses> {
-    Some(NOTHING)
+    via(between, cast, tile, |tile| Some(machine::integer_to_float(from, between, tile)))
 }
 
 fn from_float(float: FloatFormat, cast: &Cast, mut tile: Tile<'_>) -> Option<Losses> {
     let (from, to, rounding) = (Format::from(float), cast.format, cast.rounding);
     if from == to && from.bits() == from.storage_bits() && machine::all_finite(float, tile.input) {
-        return always(tile.output.copy_from_slice(tile.input));
+        tile.output.copy_from_slice(tile.input);
+        return Some(NOTHING);
     }
     match (from, to.as_narrow()) {
         (Format::FLOAT32, Some(to)) => Some(encode::from_float32(to, cast, tile)),

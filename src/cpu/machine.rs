@@ -2,6 +2,9 @@
 //!
 //! One that returns `None` met a value that it cannot convert, and leaves the output unspecified.
 
+// One body serves every type, so some of its casts change nothing.
+#![allow(clippy::unnecessary_cast)]
+
 use super::edges::is_outward;
 use super::encode::NOTHING;
 use super::lane::{INFINITY, SIGN, max};
@@ -71,16 +74,18 @@ pub(super) fn all_finite(format: FloatFormat, codes: &[u8]) -> bool {
 }
 
 /// Whether each code has any bit of `mask`.
-pub(super) fn to_bool(width: usize, mask: u64, tile: Tile<'_>) {
+pub(super) fn to_bool(width: usize, mask: u64, tile: Tile<'_>) -> Losses {
     unsigned!(U = width => vectorized! {
         map!(tile, |code: U| -> u8 { (code & mask as U != 0).into() });
-    })
+    });
+    NOTHING
 }
 
-pub(super) fn int4_to_int8(tile: Tile<'_>) {
+pub(super) fn int4_to_int8(tile: Tile<'_>) -> Losses {
     vectorized! {
         map!(tile, |code: u8| -> u8 { (code ^ 8).wrapping_sub(8) });
-    }
+    };
+    NOTHING
 }
 
 /// Between integers; the source has whole bytes.
@@ -110,10 +115,11 @@ pub(super) fn integer_to_integer(
 }
 
 /// An integer of whole bytes to the nearest float32 or float64.
-pub(super) fn integer_to_float(from: IntegerFormat, to: Format, tile: Tile<'_>) {
+pub(super) fn integer_to_float(from: IntegerFormat, to: Format, tile: Tile<'_>) -> Losses {
     integer!(I = from => typed!(F = to, {Format::FLOAT32 => f32, _ => f64} => vectorized! {
         map!(tile, |value: I| -> F { value as F });
-    }))
+    }));
+    NOTHING
 }
 
 /// Clears the `low` bits, and sets the next one if any of them was set. A value so rounded "to odd"
@@ -124,13 +130,14 @@ fn to_odd(bits: u64, low: u64) -> u64 {
 }
 
 /// A 64-bit integer to float64: exactly, or rounded to odd with at least 42 bits.
-pub(super) fn integer_to_odd(from: IntegerFormat, tile: Tile<'_>) {
+pub(super) fn integer_to_odd(from: IntegerFormat, tile: Tile<'_>) -> Losses {
     typed!(I = from.is_signed(), {true => i64, false => u64} => vectorized! {
         map!(tile, |value: I| -> f64 {
             let low = if value.abs_diff(0) >> 53 == 0 { 0 } else { 0x7FF };
             to_odd(value as u64, low) as I as f64
         });
-    })
+    });
+    NOTHING
 }
 
 /// float64 to float32 rounded to odd, if every value is zero or normal there.

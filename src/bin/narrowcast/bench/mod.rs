@@ -1,10 +1,262 @@
-//! The commands about speed.
+//! The `bench` command: each path beside a copy of the same bytes.
+
+mod copy;
+mod timing;
+mod work;
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use narrowcast::{Cast, Device, Format, Shape, Target};
+
+use self::copy::Copier;
+use self::timing::{medians, repeat};
+use self::work::{Direction, Work};
+use crate::options::{TargetOptions, Usage};
+use crate::table;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Time conversions of random data, each beside a copy of the same bytes
+    Bench(Bench),
+}
+
+#[derive(clap::Args)]
+pub struct Bench {
+    /// auto (the CPU, and a hardware GPU if there is one), cpu, gpu or an adapter's name
+    #[arg(long, default_value = "auto")]
+    device: String,
+    /// A format, or a scheme to dequantize; may be repeated [default: float32, and bfloat16 for a scheme]
+    #[arg(long, value_name = "FORMAT|SCHEME")]
+    from: Vec<Target>,
+    /// A format or a scheme; may be repeated [default: a few of each]
+    #[arg(long, value_name = "FORMAT|SCHEME")]
+    to: Vec<Target>,
+    /// How many elements, in rows of 4096 where they make whole rows; may be repeated [default: 16777216]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    elements: Vec<u64>,
+    /// Rows and columns, such as 1024x4096; may be repeated
+    #[arg(long, value_name = "ROWSxCOLS", value_parser = parse_shape)]
+    shape: Vec<Shape>,
+    /// Go to the target and back
+    #[arg(long)]
+    round_trip: bool,
+    /// Time only this path; may be repeated
+    #[arg(long)]
+    path: Vec<Path>,
+    #[command(flatten)]
+    options: TargetOptions,
+    /// About how long to time each row
+    #[arg(long, value_name = "N", default_value_t = 300)]
+    milliseconds: u64,
+    /// Print a list of rows as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Path {
+    /// Slices, on the CPU
+    Cpu,
+    /// Buffers that stay on the GPU
+    Resident,
+    /// Slices, through the GPU, with and without the cross-check
+    Host,
+}
+
+fn parse_shape(text: &str) -> Result<Shape, &'static str> {
+    let extent = |text: &str| text.trim().parse().ok().filter(|&extent| extent > 0);
+    let shape = |(rows, columns)| Some(Shape::new(extent(rows)?, extent(columns)?));
+    text.split_once(['x', 'X', '×']).and_then(shape).ok_or("write ROWSxCOLS, as in 1024x4096")
+}
+
+/// What one path made of some work.
+#[derive(serde::Serialize)]
+struct Timing {
+    device: String,
+    path: Path,
+    /// On the host path, whether the CPU checked every bit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    checked: Option<bool>,
+    seconds: f64,
+    copy_seconds: f64,
+    /// On the resident path, one dispatch that does nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dispatch_seconds: Option<f64>,
+}
+
+#[derive(serde::Serialize)]
+struct Row {
+    from: String,
+    to: String,
+    round_trip: bool,
+    rounding: String,
+    elements: u64,
+    shape: [u64; 2],
+    /// Read plus written.
+    bytes: usize,
+    #[serde(flatten)]
+    timing: Timing,
+}
 
 impl Command {
-    pub fn run(self) -> anyhow::Result<()> {
-        match self {}
+    pub fn run(self) -> Result<()> {
+        let Self::Bench(bench) = self;
+        let (pairs, budget) = (bench.pairs()?, Duration::from_millis(bench.milliseconds));
+        let mut rows = Vec::new();
+        for (format, target, direction) in pairs {
+            for shape in bench.shapes() {
+                let mut work = Work::new(format, target, direction, shape)?;
+                let mut timings = Vec::new();
+                if bench.wants(Path::Cpu) {
+                    timings.push(time_cpu(&mut work, budget)?);
+                }
+                rows.extend(timings.into_iter().map(|timing| bench.row(&work, timing)));
+            }
+        }
+        if bench.json {
+            return Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&rows)?)?);
+        }
+        let header = [
+            "from",
+            "to",
+            "shape",
+            "device",
+            "path",
+            ">time",
+            ">G elements/s",
+            ">GB/s",
+            ">of a copy",
+        ];
+        Ok(table::print(&header, rows.iter().map(Row::cells))?)
+    }
+}
+
+impl Bench {
+    fn wants(&self, path: Path) -> bool {
+        self.path.is_empty() || self.path.contains(&path)
+    }
+
+    fn shapes(&self) -> Vec<Shape> {
+        let none_given = self.elements.is_empty() && self.shape.is_empty();
+        let elements = if none_given { &[1 << 24][..] } else { &self.elements };
+        let in_rows = |&len: &u64| match len % 4096 {
+            0 => Shape::new(len / 4096, 4096),
+            _ => Shape::new(1, len),
+        };
+        elements.iter().map(in_rows).chain(self.shape.iter().copied()).collect()
+    }
+
+    /// Each source with each target.
+    fn pairs(&self) -> Result<Vec<(Format, Target, Direction)>> {
+        let plain = |format| Target::Cast(Cast::to(format));
+        let forward = if self.round_trip { Direction::RoundTrip } else { Direction::Encode };
+        let sources: Vec<_> = match self.from.is_empty() {
+            true => vec![None],
+            false => self.from.iter().copied().map(Some).collect(),
+        };
+        let mut pairs = Vec::new();
+        for from in sources {
+            let usual: &[&str] = match from {
+                _ if !self.to.is_empty() => &[],
+                None => &["bf16", "fp16", "e4m3fn", "e5m2", "fp8-row", "mxfp8", "mxfp4", "nvfp4"],
+                Some(Target::Cast(cast)) if cast.format.bits() > 8 => &["bf16", "fp16", "e4m3fn"],
+                Some(_) => &["bf16", "f32"],
+            };
+            for to in self.to.iter().copied().map(Ok).chain(usual.iter().map(|name| name.parse())) {
+                let to = to?;
+                let is_scheme = matches!(to, Target::Scheme(_));
+                let usual = plain(if is_scheme { Format::BFLOAT16 } else { Format::FLOAT32 });
+                pairs.push(match (from.unwrap_or(usual), to) {
+                    (Target::Cast(from), to) => (from.format, self.options.apply(to)?, forward),
+                    (from, Target::Cast(to)) if !self.round_trip => {
+                        (to.format, self.options.apply(from)?, Direction::Decode)
+                    }
+                    (from, _) => bail!(Usage(format!(
+                        "the scheme {from} can only be dequantized: give --to a float format, \
+                         and no --round-trip"
+                    ))),
+                });
+            }
+        }
+        Ok(pairs)
+    }
+
+    fn row(&self, work: &Work, timing: Timing) -> Row {
+        let mut names = [work.format.to_string(), work.target.to_string()];
+        if work.direction == Direction::Decode {
+            names.reverse();
+        }
+        let ([from, to], (read, written)) = (names, work.traffic());
+        Row {
+            from,
+            to,
+            round_trip: self.round_trip,
+            rounding: self.options.rounding.to_string(),
+            elements: work.shape.elements(),
+            shape: [work.shape.rows, work.shape.columns],
+            bytes: read + written,
+            timing,
+        }
+    }
+}
+
+/// The copy is timed on one thread and on all, and the faster counts.
+fn time_cpu(work: &mut Work, budget: Duration) -> Result<Timing> {
+    let (device, copier) = (Device::cpu(), std::cell::RefCell::new(Copier::new(work.traffic())?));
+    let copy = |calls, threads| {
+        let mut copier = copier.borrow_mut();
+        repeat(calls, || {
+            copier.run(threads);
+            Ok(())
+        })
+    };
+    let [seconds, alone, together] = medians(
+        budget,
+        Duration::from_millis(2),
+        [
+            &mut |calls| repeat(calls, || work.run(|job| device.run(job))),
+            &mut |calls| copy(calls, 1),
+            &mut |calls| copy(calls, rayon::current_num_threads()),
+        ],
+    )?;
+    let (device, copy_seconds) = (device.name(), alone.min(together));
+    Ok(Timing {
+        device,
+        path: Path::Cpu,
+        checked: None,
+        seconds,
+        copy_seconds,
+        dispatch_seconds: None,
+    })
+}
+
+impl Row {
+    fn cells(&self) -> Vec<String> {
+        let Timing { device, path, checked, seconds, copy_seconds, .. } = &self.timing;
+        let path = match (path, checked) {
+            (Path::Cpu, _) => "cpu",
+            (Path::Resident, _) => "resident",
+            (Path::Host, Some(true)) => "host, checked",
+            (Path::Host, _) => "host, unchecked",
+        };
+        let time = match seconds {
+            ..1e-6 => format!("{:.0} ns", seconds * 1e9),
+            ..1e-3 => format!("{:.2} µs", seconds * 1e6),
+            _ => format!("{:.2} ms", seconds * 1e3),
+        };
+        vec![
+            self.from.clone(),
+            format!("{}{}", self.to, if self.round_trip { " and back" } else { "" }),
+            format!("{}x{}", self.shape[0], self.shape[1]),
+            device.clone(),
+            path.to_owned(),
+            time,
+            format!("{:.2}", self.elements as f64 / seconds / 1e9),
+            format!("{:.1}", self.bytes as f64 / seconds / 1e9),
+            format!("{:.2}", copy_seconds / seconds),
+        ]
     }
 }

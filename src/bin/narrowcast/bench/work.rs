@@ -1,0 +1,164 @@
+//! One thing to time: an operation, random data for it, and room for its result.
+
+use anyhow::Result;
+use narrowcast::{
+    Cast, Format, Job, Operation, Overflow, Quantized, Shape, Target, Values, ValuesMut,
+};
+
+/// Which way values go between their own format and a target.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    Encode,
+    /// From a scheme.
+    Decode,
+    RoundTrip,
+}
+
+pub struct Work {
+    pub format: Format,
+    pub target: Target,
+    pub direction: Direction,
+    pub shape: Shape,
+    pub input: Bytes,
+    pub output: Bytes,
+    /// Empty unless a scheme is encoded or decoded.
+    pub scales: Bytes,
+    pub tensor_scale: f32,
+}
+
+impl Work {
+    pub fn new(format: Format, target: Target, direction: Direction, shape: Shape) -> Result<Self> {
+        let operation = operation(format, target, direction, shape);
+        let mut work = Self {
+            format,
+            target,
+            direction,
+            shape,
+            input: Bytes::new(operation.input_bytes())?,
+            output: Bytes::new(operation.output_bytes())?,
+            scales: Bytes::new(if direction == Direction::RoundTrip {
+                0
+            } else {
+                operation.scales_bytes()
+            })?,
+            tensor_scale: 1.0,
+        };
+        if direction == Direction::Decode {
+            let mut there = Self::new(Format::BFLOAT16, target, Direction::Encode, shape)?;
+            there.run(|job| narrowcast::Device::cpu().run(job))?;
+            (work.input, work.scales, work.tensor_scale) =
+                (there.output, there.scales, there.tensor_scale);
+        } else {
+            fill_randomly(format, shape.elements(), &mut work.input)?;
+        }
+        Ok(work)
+    }
+
+    pub fn operation(&self) -> Operation {
+        operation(self.format, self.target, self.direction, self.shape)
+    }
+
+    /// The bytes read, and the bytes written.
+    pub fn traffic(&self) -> (usize, usize) {
+        match self.direction {
+            Direction::Decode => (self.input.len() + self.scales.len(), self.output.len()),
+            _ => (self.input.len(), self.output.len() + self.scales.len()),
+        }
+    }
+
+    /// Does the work once, with all the checks of a user's call.
+    pub fn run<T>(&mut self, run: impl FnOnce(Job<'_>) -> narrowcast::Result<T>) -> Result<T> {
+        let Self { format, shape, tensor_scale, .. } = *self;
+        let (len, scales) = (shape.elements(), &mut self.scales[..]);
+        if let (Direction::Decode, Target::Scheme(scheme)) = (self.direction, self.target) {
+            let codes = &mut self.input[..];
+            let quantized = Quantized { scheme, shape, codes, scales, tensor_scale };
+            let output = ValuesMut::new(format, &mut self.output, len)?;
+            return Ok(run(Job::dequantize(&quantized, output)?)?);
+        }
+        let (values, output) = (Values::new(format, &self.input, len)?, &mut self.output[..]);
+        Ok(match (self.target, self.direction) {
+            (Target::Cast(cast), Direction::RoundTrip) => {
+                run(Job::round_trip(cast, values, output)?)?
+            }
+            (Target::Cast(cast), _) => run(Job::convert(cast, values, output)?)?,
+            (Target::Scheme(scheme), Direction::RoundTrip) => {
+                run(Job::fake_quantize(scheme, shape, values, output)?)?
+            }
+            (Target::Scheme(scheme), _) => {
+                let mut quantized =
+                    Quantized { scheme, shape, codes: output, scales, tensor_scale };
+                let result = run(Job::quantize(values, &mut quantized)?)?;
+                self.tensor_scale = quantized.tensor_scale;
+                result
+            }
+        })
+    }
+}
+
+fn operation(format: Format, target: Target, direction: Direction, shape: Shape) -> Operation {
+    match direction {
+        Direction::Encode => target.encode(format, shape),
+        Direction::Decode => target.decode(format, shape),
+        Direction::RoundTrip => target.round_trip(format, shape),
+    }
+}
+
+/// Bytes that start on a cache line, as tensor libraries' do.
+pub struct Bytes {
+    lines: Vec<Line>,
+    len: usize,
+}
+
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C, align(64))]
+pub struct Line(pub [u64; 8]);
+
+impl Bytes {
+    pub fn new(len: u64) -> Result<Self> {
+        let lines = usize::try_from(len.div_ceil(64)).ok();
+        let lines = lines.and_then(|lines| bytemuck::allocation::try_zeroed_vec(lines).ok());
+        let too_many = || anyhow::anyhow!("{len} bytes do not fit in memory; try fewer elements");
+        Ok(Self { lines: lines.ok_or_else(too_many)?, len: len as usize })
+    }
+
+    pub fn lines(&mut self) -> &mut [Line] {
+        &mut self.lines
+    }
+}
+
+impl std::ops::Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.lines)[..self.len]
+    }
+}
+
+impl std::ops::DerefMut for Bytes {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut bytemuck::cast_slice_mut(&mut self.lines)[..self.len]
+    }
+}
+
+/// Fills `bytes` with bell-shaped values of deviation 1, or 30 for integers. They repeat after
+/// 2^20, which no predictor or memory compression spans.
+fn fill_randomly(format: Format, len: u64, bytes: &mut [u8]) -> Result<()> {
+    let deviation = if format.as_integer().is_some() { 30.0 } else { 1.0 };
+    let is_signed = format.as_float().is_none_or(|float| float.is_signed());
+    let mut state = 0u64;
+    let mut uniform = || {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (state >> 11) as f64 / (1u64 << 53) as f64 - 0.5
+    };
+    let values: Vec<f64> = (0..len.min(1 << 20))
+        .map(|_| 2.0 * deviation * (uniform() + uniform() + uniform()))
+        .map(|value| if is_signed { value } else { value.abs() })
+        .collect();
+    let cast = Cast::to(format).overflow(Overflow::Clamp);
+    let (codes, _) = narrowcast::convert_to_vec::<u8>(cast, &values)?;
+    for part in bytes.chunks_mut(codes.len().max(1)) {
+        part.copy_from_slice(&codes[..part.len()]);
+    }
+    Ok(())
+}
