@@ -2,13 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-
 /// Makes a call this many times, and says how long that took.
-pub type Timed<'a> = &'a mut dyn FnMut(u32) -> Result<Duration>;
+pub type Timed<'a, E> = &'a mut dyn FnMut(u32) -> Result<Duration, E>;
 
 /// Times `calls` calls of `call` by the clock.
-pub fn repeat<T>(calls: u32, mut call: impl FnMut() -> Result<T>) -> Result<Duration> {
+pub fn repeat<T, E>(calls: u32, mut call: impl FnMut() -> Result<T, E>) -> Result<Duration, E> {
     let start = Instant::now();
     (0..calls).try_for_each(|_| call().map(|result| drop(std::hint::black_box(result))))?;
     Ok(start.elapsed())
@@ -18,11 +16,11 @@ pub fn repeat<T>(calls: u32, mut call: impl FnMut() -> Result<T>) -> Result<Dura
 ///
 /// Subjects take turns, so that a busy moment slows all alike. A turn is a warming call, and then
 /// enough calls to fill `turn`.
-pub fn medians<const N: usize>(
+pub fn medians<const N: usize, E>(
     budget: Duration,
     turn: Duration,
-    mut subjects: [Timed<'_>; N],
-) -> Result<[f64; N]> {
+    mut subjects: [Timed<'_, E>; N],
+) -> Result<[f64; N], E> {
     const MOST_CALLS: u32 = 1 << 16;
     let mut calls = [1; N];
     for (subject, calls) in subjects.iter_mut().zip(&mut calls) {
