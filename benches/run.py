@@ -97,24 +97,27 @@ class Runner:
         return {name: peers.median_seconds(call, self.budget, wait) for name, call in calls}
 
     def on_cpu(self, case: Case, interfaces: list[str]) -> Iterator[Row]:
-        alone = self.rust(case)
-        scalar = alone.pop("narrowcast", None)
+        rivals = self.rust(case)
+        scalar = rivals.pop("narrowcast", None)
         if scalar and "scalar" in interfaces:
-            rivals = {name: time for name, time in alone.items() if "slice" not in name}
+            loops = {name: time for name, time in rivals.items() if "slice" not in name}
             limit = self.ours(case, "cpu", "cpu", 1)[0]["copy_seconds"]
-            yield Row(case, "scalar", "1 thread", scalar, limit, min(rivals.values()) / 2, rivals)
+            yield Row(case, "scalar", "1 thread", scalar, limit, min(loops.values()) / 2, loops)
         if "cpu" not in interfaces:
             return
         if peers.has_peers(case):
-            alone |= {n: peers.median_seconds(c, self.budget) for n, c in peers.numpy_peer(case)}
+            rivals |= {n: peers.median_seconds(c, self.budget) for n, c in peers.numpy_peer(case)}
         # Nobody uses threads on small inputs.
-        for threads in self.options.threads[-1 if case.elements <= 4096 else 0 :]:
+        for threads in self.options.threads if case.elements > 4096 else [1]:
             torch.set_num_threads(threads)
             ours = self.ours(case, "cpu", "cpu", threads)[0]
-            rivals, limit = alone | self.torch(case, "cpu"), ours["copy_seconds"]
+            # A peer that threads slow down keeps its time on fewer.
+            for name, time in self.torch(case, "cpu").items():
+                rivals[name] = min(time, rivals.get(name, time))
+            limit = ours["copy_seconds"]
             allowed = max(limit / 0.9, min(rivals.values(), default=0) / 2)
             device = f"{threads} thread{'s' * (threads > 1)}"
-            yield Row(case, "cpu", device, ours["seconds"], limit, allowed, rivals)
+            yield Row(case, "cpu", device, ours["seconds"], limit, allowed, dict(rivals))
 
     def resident(self, case: Case) -> Iterator[Row]:
         for ours in self.ours(case, self.options.device, "resident"):
