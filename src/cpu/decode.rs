@@ -1,118 +1,56 @@
-//! Tiles of narrow codes to float32 or bfloat16, multiplying by scales on the way if asked.
+//! Tiles of narrow codes to float32, and a scheme's codes to any float.
 
 use super::convert::convert;
-use super::encode::{NOTHING, Parity, Rounder, TopHalf, Unchanged};
+use super::edges::NOTHING;
+use super::expand::Expander;
 use super::lane::{Decoder, NAN, largest, power_of_two};
 use super::machine::all_finite;
-use super::simd::{load, specialized, store, vectorized, words, words_mut};
+use super::simd::{load, specialized, store, vectorized, words_mut};
 use super::tiles::{Tile, width};
+use super::vector::Scales;
 use super::wide::{self, Number};
-use super::{encode, float16};
-use crate::{Cast, FloatFormat, Format, Losses, Overflow, Rounding};
-
-/// A way to read codes as f32 bits.
-trait Reader: Copy {
-    fn read(self, code: u32) -> u32;
-}
-
-#[derive(Clone, Copy)]
-struct Finite(Decoder);
-
-impl Reader for Finite {
-    #[inline(always)]
-    fn read(self, code: u32) -> u32 {
-        self.0.finite(code)
-    }
-}
-
-impl Reader for Decoder {
-    #[inline(always)]
-    fn read(self, code: u32) -> u32 {
-        self.decode(code)
-    }
-}
-
-/// Two's complement, with this sign bit.
-#[derive(Clone, Copy)]
-struct Signed(u32);
-
-impl Reader for Signed {
-    #[inline(always)]
-    fn read(self, code: u32) -> u32 {
-        ((code ^ self.0).wrapping_sub(self.0) as i32 as f32).to_bits()
-    }
-}
-
-/// The one loop, from `IN` bytes to `OUT`. No result may overflow or become zero.
-#[inline]
-fn each<const IN: usize, const OUT: usize, const SCALED: bool>(
-    reader: impl Reader,
-    rounder: impl Rounder,
-    Tile { len, input, output, .. }: Tile<'_>,
-    scales: &[f32],
-) {
-    vectorized! {
-        let (input, output) = (words::<IN>(input, len), &mut words_mut::<OUT>(output)[..len]);
-        let scales = if SCALED { &scales[..len] } else { scales };
-        for at in 0..len {
-            let bits = reader.read(load(input[at]));
-            output[at] = store(match SCALED {
-                true => rounder.round::<false>((f32::from_bits(bits) * scales[at]).to_bits(), 0).code,
-                false => bits >> (32 - 8 * OUT),
-            });
-        }
-    }
-}
+use super::{bfloat16, float16};
+use crate::{Cast, FloatFormat, Format, Losses, Overflow};
 
 /// Decodes to float32, and says whether all values are finite. A NaN loses its payload.
+#[inline]
 pub(super) fn widen(from: FloatFormat, mut tile: Tile<'_>) -> bool {
-    let format = Format::from(from);
-    let done = match format {
-        Format::FLOAT16 => float16::widen(tile.again()),
-        Format::BFLOAT16 => {
-            let float32 = const { Format::FLOAT32.as_narrow().unwrap() };
-            encode::from_bfloat16(float32, Rounding::NearestEven, tile.again()).is_some()
-        }
-        _ => false,
-    };
-    let finite = done || all_finite(from, tile.input);
-    if !done {
-        let decoder = Decoder::new(from);
-        specialized!(IN: usize = width(format), [1, 2, 4] => match finite && from.is_signed() {
-            true => each::<IN, 4, false>(Finite(decoder), Unchanged, tile, &[]),
-            false => each::<IN, 4, false>(decoder, Unchanged, tile, &[]),
-        });
+    match Format::from(from) {
+        Format::FLOAT16 if float16::widen(tile.again()) => return true,
+        Format::BFLOAT16 if bfloat16::widen(tile.again()) => return true,
+        _ => {}
+    }
+    let finite = all_finite(from, tile.input);
+    match Expander::new(&from.into()) {
+        Some(expander) if finite => expander.widen::<4>(tile),
+        _ => by_lanes(from, finite && from.is_signed(), tile),
     }
     finite
 }
 
-/// Decodes a byte's worth of float to bfloat16, which holds them all, unless one is not finite.
-pub(super) fn to_bfloat16(from: FloatFormat, tile: Tile<'_>) -> Option<Losses> {
-    (from.bits() <= 8 && from.is_signed() && all_finite(from, tile.input)).then(|| {
-        each::<1, 2, false>(Finite(Decoder::new(from)), Unchanged, tile, &[]);
-        NOTHING
+#[inline(never)]
+fn by_lanes(from: FloatFormat, is_plain: bool, Tile { input, output, .. }: Tile<'_>) {
+    let decoder = Decoder::new(from);
+    specialized!(IN: usize = width(from.into()), [1, 2, 4] => {
+        specialized!(PLAIN: bool = is_plain, [false, true] => vectorized! {
+            for (value, &code) in words_mut::<4>(output).iter_mut().zip(input.as_chunks::<IN>().0) {
+                let code = load(code);
+                *value = store(if PLAIN { decoder.finite(code) } else { decoder.decode(code) });
+            }
+        })
     })
 }
 
-/// The least and the greatest of some scales' bits.
-#[derive(Clone, Copy)]
-pub(super) struct Span(u32, u32);
-
-impl Span {
-    pub fn of(scales: &[f32]) -> Self {
-        vectorized! {
-            let mut span = Self(u32::MAX, 0);
-            for scale in scales {
-                span = Self(span.0.min(scale.to_bits()), span.1.max(scale.to_bits()));
-            }
-            span
-        }
-    }
+/// Decodes a byte's worth of float to bfloat16, which holds them all, unless one is not finite.
+pub(super) fn to_bfloat16(from: FloatFormat, tile: Tile<'_>) -> Option<Losses> {
+    Expander::new(&from.into()).filter(|_| all_finite(from, tile.input))?.widen::<2>(tile);
+    Some(NOTHING)
 }
 
 /// Takes a scheme's codes to values.
 pub(super) struct Dequantizer {
     element: Format,
+    expander: Option<Expander>,
     cast: Cast,
     /// Bounds on the magnitudes of the element's values, zero aside.
     least: f32,
@@ -123,50 +61,53 @@ impl Dequantizer {
     pub fn new(element: Format, to: Format) -> Self {
         let bounds = element.as_float().map(|f| [power_of_two(f.least_exponent()), largest(f)]);
         let [least, largest] = bounds.map_or([1.0, 128.0], |bounds| bounds.map(f32::from_bits));
-        Self { element, cast: Cast::to(to).overflow(Overflow::Saturate), least, largest }
+        let cast = Cast::to(to).overflow(Overflow::Saturate);
+        Self { element, expander: Expander::new(&element), cast, least, largest }
     }
 
-    /// Whether scales in this span keep every product from `least` up, and well under overflow.
-    fn keeps(&self, Span(low, high): Span, least: f32) -> bool {
+    /// A bound under the products' magnitudes, zero aside. It is 0 unless every scale is positive,
+    /// and keeps them well short of overflow.
+    fn least_product(&self, scales: &[f32]) -> f32 {
+        let (low, high) = vectorized! {
+            let (mut low, mut high) = (u32::MAX, 0);
+            for scale in scales {
+                (low, high) = (low.min(scale.to_bits()), high.max(scale.to_bits()));
+            }
+            (low, high)
+        };
         let top = f32::from_bits(high) * self.largest;
-        f32::from_bits(low) * self.least >= least && top > 0.0 && top < 3e38
+        if top > 0.0 && top < 3e38 { f32::from_bits(low) * self.least } else { 0.0 }
     }
 
-    /// `span` covers the tile's scales, and perhaps others.
-    pub fn run(&self, tile: Tile<'_>, scales: &[f32], mut span: Span) -> Losses {
-        if !self.keeps(span, f32::MIN_POSITIVE) {
-            span = Span::of(&scales[..tile.len]);
-        }
-        match self.element.as_float() {
-            Some(float) if all_finite(float, tile.input) => {
-                self.multiply(Finite(Decoder::new(float)), tile, scales, span)
-            }
-            Some(float) => self.one_by_one(Decoder::new(float), tile, scales),
-            None => self.multiply(Signed(1 << (self.element.bits() - 1)), tile, scales, span),
-        }
-    }
-
-    fn multiply(&self, reader: impl Reader, tile: Tile<'_>, scales: &[f32], span: Span) -> Losses {
-        let products = |tile: Tile<'_>| each::<1, 4, true>(reader, Unchanged, tile, scales);
+    pub fn run(&self, tile: Tile<'_>, scales: Scales<'_>) -> Losses {
+        let least = self.least_product(&scales.values[..tile.len.div_ceil(scales.per)]);
+        let finite = self.element.as_float().is_none_or(|float| all_finite(float, tile.input));
+        let Some(expander) = self.expander.filter(|_| finite && least > 0.0) else {
+            return self.one_by_one(tile, scales);
+        };
+        let products = |tile: Tile<'_>| expander.multiply::<4>(tile, scales);
         match self.cast.format {
-            _ if !self.keeps(span, f32::from_bits(1)) => self.one_by_one(reader, tile, scales),
-            Format::FLOAT32 => {
-                products(tile);
-                NOTHING
+            Format::FLOAT32 => products(tile),
+            Format::BFLOAT16 if least >= f32::MIN_POSITIVE => expander.multiply::<2>(tile, scales),
+            _ => {
+                return tile
+                    .through(4, products, |(), tile| convert(&Format::FLOAT32, &self.cast, tile));
             }
-            Format::BFLOAT16 if self.keeps(span, f32::MIN_POSITIVE) => {
-                each::<1, 2, true>(reader, TopHalf(Parity), tile, scales);
-                NOTHING
-            }
-            _ => tile.through(4, products, |(), tile| convert(Format::FLOAT32, &self.cast, tile)),
         }
+        NOTHING
     }
 
     /// For tiles where a product may be NaN, infinite or lost.
-    fn one_by_one(&self, reader: impl Reader, tile: Tile<'_>, scales: &[f32]) -> Losses {
+    fn one_by_one(&self, tile: Tile<'_>, scales: Scales<'_>) -> Losses {
+        let (decoder, unused) =
+            (self.element.as_float().map(Decoder::new), 8 - self.element.bits());
         let mut vanished = 0;
         let product = |at: usize, code: u64| {
-            let (element, scale) = (f32::from_bits(reader.read(code as u32)), scales[at]);
+            let element = match decoder {
+                Some(decoder) => f32::from_bits(decoder.decode(code as u32)),
+                None => f32::from((code as i8) << unused >> unused),
+            };
+            let scale = scales.from(at).values[0];
             let product = element * scale;
             vanished += u64::from(element != 0.0 && product == 0.0);
             if product.is_infinite() && element.is_finite() && scale.is_finite() {

@@ -2,6 +2,8 @@
 
 use crate::{FloatFormat, Losses, Overflow, Rounding};
 
+pub(super) const NOTHING: Losses = Losses { overflowed: 0, became_zero: 0, nan: 0, undefined: 0 };
+
 /// One element's code, and what was lost on the way.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Lane<Code> {

@@ -1,15 +1,19 @@
 //! float16 by x86's own instructions. Elsewhere these functions decline, and the general ones run.
 
 #[cfg(not(target_arch = "x86_64"))]
-pub(super) use absent::{narrow, widen};
+pub(super) use absent::{is_there, narrow, widen};
 #[cfg(target_arch = "x86_64")]
-pub(super) use f16c::{narrow, widen};
+pub(super) use f16c::{is_there, narrow, widen};
 
 #[cfg(not(target_arch = "x86_64"))]
 mod absent {
     use crate::{Losses, cpu::tiles::Tile};
 
-    pub fn narrow(_: Tile<'_>) -> Option<Option<Losses>> {
+    pub fn is_there() -> bool {
+        false
+    }
+
+    pub fn narrow(_: Tile<'_>) -> Option<Losses> {
         None
     }
 
@@ -26,38 +30,24 @@ mod f16c {
     use fearless_simd::kernel;
 
     use crate::Losses;
-    use crate::cpu::{encode::NOTHING, simd::LEVEL, tiles::Tile};
+    use crate::cpu::vector::{STEP, Scales, in_steps};
+    use crate::cpu::{edges::NOTHING, simd::LEVEL, tiles::Tile};
 
-    /// Does `step` on each `IN` bytes, the last of them padded with zeros.
-    #[inline(always)]
-    fn in_steps<const IN: usize, const OUT: usize>(
-        input: &[u8],
-        output: &mut [u8],
-        mut step: impl FnMut([u8; IN]) -> [u8; OUT],
-    ) {
-        let ((input, input_rest), (output, output_rest)) =
-            (input.as_chunks(), output.as_chunks_mut());
-        for (output, input) in output.iter_mut().zip(input) {
-            *output = step(*input);
-        }
-        if !input_rest.is_empty() {
-            let mut padded = [0; IN];
-            padded[..input_rest.len()].copy_from_slice(input_rest);
-            output_rest.copy_from_slice(&step(padded)[..output_rest.len()]);
-        }
-    }
+    const INFINITY: u16 = 0x7C00;
 
     kernel!(
-        /// Returns the largest magnitude among the codes, and how many values became zero.
-        fn narrow_all(avx2: Avx2, input: &[u8], output: &mut [u8]) -> (u16, u16) {
+        fn narrow_all(avx2: Avx2, input: &[u8], output: &mut [u8]) -> Option<Losses> {
             let zero = _mm256_setzero_si256();
             let (mut top, mut zeros, mut were_zero) = (zero, zero, zero);
-            in_steps(input, output, |values: [u8; 64]| -> [u8; 32] {
+            for (output, &values) in
+                output.as_chunks_mut::<32>().0.iter_mut().zip(whole_steps::<64, 4>(input))
+            {
                 let [low, high]: [__m256; 2] = cast(values);
                 let codes = _mm256_set_m128i(
                     _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(high),
                     _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(low),
                 );
+                *output = cast(codes);
                 let sizes = _mm256_and_si256(codes, _mm256_set1_epi16(0x7FFF));
                 top = _mm256_max_epu16(top, sizes);
                 zeros = _mm256_sub_epi16(zeros, _mm256_cmpeq_epi16(sizes, zero));
@@ -65,38 +55,56 @@ mod f16c {
                     let is_zero = _mm256_cmp_ps::<_CMP_EQ_OQ>(half, _mm256_setzero_ps());
                     were_zero = _mm256_sub_epi32(were_zero, _mm256_castps_si256(is_zero));
                 }
-                cast(codes)
-            });
+            }
             let lost = cast::<_, [u16; 16]>(_mm256_sub_epi16(zeros, were_zero));
-            let top = cast::<_, [u16; 16]>(top).into_iter().fold(0, u16::max);
-            (top, lost.into_iter().fold(0, u16::wrapping_add))
+            let became_zero = lost.into_iter().fold(0, u16::wrapping_add).into();
+            all_finite(top).then_some(Losses { became_zero, ..NOTHING })
         }
     );
 
     kernel!(
-        /// Returns the largest magnitude among the codes.
-        fn widen_all(avx2: Avx2, input: &[u8], output: &mut [u8]) -> u16 {
+        fn widen_all(avx2: Avx2, input: &[u8], output: &mut [u8]) -> Option<Losses> {
             let mut top = _mm256_setzero_si256();
-            in_steps(input, output, |codes: [u8; 32]| -> [u8; 64] {
-                top =
-                    _mm256_max_epu16(top, _mm256_and_si256(cast(codes), _mm256_set1_epi16(0x7FFF)));
+            for (output, &codes) in
+                output.as_chunks_mut::<64>().0.iter_mut().zip(whole_steps::<32, 2>(input))
+            {
+                let sizes = _mm256_and_si256(cast(codes), _mm256_set1_epi16(0x7FFF));
+                top = _mm256_max_epu16(top, sizes);
                 let [low, high]: [__m128i; 2] = cast(codes);
-                cast([_mm256_cvtph_ps(low), _mm256_cvtph_ps(high)])
-            });
-            cast::<_, [u16; 16]>(top).into_iter().fold(0, u16::max)
+                *output = cast([_mm256_cvtph_ps(low), _mm256_cvtph_ps(high)]);
+            }
+            all_finite(top).then_some(NOTHING)
         }
     );
 
-    const INFINITY: u16 = 0x7C00;
+    /// The whole steps of an input of `IN` bytes an element, in parts of `PART` bytes.
+    #[inline(always)]
+    fn whole_steps<const PART: usize, const IN: usize>(input: &[u8]) -> &[[u8; PART]] {
+        input[..input.len() - input.len() % (STEP * IN)].as_chunks().0
+    }
 
-    /// float32 to float16, to nearest even. The inner result is `None` unless all codes are finite.
-    pub fn narrow(tile: Tile<'_>) -> Option<Option<Losses>> {
-        let (top, zeros) = narrow_all(LEVEL.as_avx2()?, tile.input, tile.output);
-        Some((top < INFINITY).then_some(Losses { became_zero: zeros.into(), ..NOTHING }))
+    #[inline(always)]
+    fn all_finite(sizes: __m256i) -> bool {
+        cast::<_, [u16; 16]>(sizes).into_iter().fold(0, u16::max) < INFINITY
+    }
+
+    #[inline]
+    pub fn is_there() -> bool {
+        LEVEL.as_avx2().is_some()
+    }
+
+    /// float32 to float16, to nearest even, if all codes are finite.
+    #[inline]
+    pub fn narrow(tile: Tile<'_>) -> Option<Losses> {
+        let avx2 = LEVEL.as_avx2()?;
+        in_steps::<4, 2>(tile, Scales::NONE, |input, output, _, _| narrow_all(avx2, input, output))
     }
 
     /// float16 to float32. Says whether it was done, and all codes were finite.
+    #[inline]
     pub fn widen(tile: Tile<'_>) -> bool {
-        LEVEL.as_avx2().is_some_and(|avx2| widen_all(avx2, tile.input, tile.output) < INFINITY)
+        let kernel =
+            |input: &_, output: &mut _, _: &_, _: &_| widen_all(LEVEL.as_avx2()?, input, output);
+        in_steps::<2, 4>(tile, Scales::NONE, kernel).is_some()
     }
 }

@@ -5,12 +5,11 @@
 // One body serves every type, so some of its casts change nothing.
 #![allow(clippy::unnecessary_cast)]
 
-use super::edges::is_outward;
-use super::encode::NOTHING;
+use super::edges::{NOTHING, is_outward};
 use super::lane::{INFINITY, SIGN, max};
 use super::simd::{specialized, vectorized};
 use super::tiles::{Tile, width};
-use crate::{FloatFormat, Format, IntegerFormat, Losses, Overflow, Rounding, Specials};
+use crate::{Cast, Element, FloatFormat, IntegerFormat, Losses, Overflow, Rounding, Specials};
 
 /// Compiles `$body` for each listed case of `$value`, with the types that go with it.
 macro_rules! typed {
@@ -114,12 +113,25 @@ pub(super) fn integer_to_integer(
     (overflowed == 0 || policy != Overflow::Error).then_some(Losses { overflowed, ..NOTHING })
 }
 
-/// An integer of whole bytes to the nearest float32 or float64.
-pub(super) fn integer_to_float(from: IntegerFormat, to: Format, tile: Tile<'_>) -> Losses {
-    integer!(I = from => typed!(F = to, {Format::FLOAT32 => f32, _ => f64} => vectorized! {
+/// An integer of whole bytes to the nearest float of `width` bytes, 4 or 8.
+pub(super) fn integer_to_float(from: IntegerFormat, width: usize, tile: Tile<'_>) -> Losses {
+    integer!(I = from => typed!(F = width, {4 => f32, _ => f64} => vectorized! {
         map!(tile, |value: I| -> F { value as F });
     }));
     NOTHING
+}
+
+/// Whether every integer is small enough to be a float32.
+pub(super) fn fits_float32(format: IntegerFormat, codes: &[u8]) -> bool {
+    let offset = u32::from(format.is_signed()) << 23;
+    format.bits() <= 16
+        || typed!(U = format.bits(), {32 => u32, _ => u64} => vectorized! {
+            let mut any = 0;
+            for code in codes.as_chunks().0 {
+                any |= U::from_le_bytes(*code).wrapping_add(offset as U);
+            }
+            any >> 24 == 0
+        })
 }
 
 /// Clears the `low` bits, and sets the next one if any of them was set. A value so rounded "to odd"
@@ -179,50 +191,78 @@ pub(super) fn float32_to_float64(tile: Tile<'_>) -> Option<Losses> {
     }
 }
 
-/// Defines the conversion of a float to the signed integer of its own width.
+/// Defines the conversion of a float to any integer, by way of the signed one of its own width.
 macro_rules! float_to_integer {
     ($name:ident, $float:ty, $integer:ty) => {
-        pub(super) fn $name(rounding: Rounding, tile: Tile<'_>) -> Option<Losses> {
+        pub(super) fn $name(to: IntegerFormat, cast: &Cast, mut tile: Tile<'_>) -> Option<Losses> {
+            const WIDTH: usize = size_of::<$float>();
+            let from = <$integer>::FORMAT.as_integer()?;
+            let limit = -(<$integer>::MIN as $float);
+
+            // Cuts toward zero if every magnitude is under `limit`, keeping `mask` of the result.
+            let cut = |width: usize, limit: $float, mask: u64, tile: Tile<'_>| {
+                let (top, zeros) = unsigned!(U = width => vectorized! {
+                    let (mut top, mut zeros, last): ($integer, $integer, _) = (0, 0, limit.next_down());
+                    map!(tile, |value: $float| -> U {
+                        let size = value.abs().to_bits() as $integer;
+                        let held = <$float>::from_bits(size.min(last.to_bits() as $integer) as _);
+                        // SAFETY: the operand is finite and within the integer's range. `as` would
+                        // saturate, which keeps the loop from being vectorized.
+                        let whole: $integer = unsafe { held.copysign(value).to_int_unchecked() };
+                        top = top.max(size);
+                        zeros += <$integer>::from((whole == 0) & (size != 0));
+                        whole as U & mask as U
+                    });
+                    (top, zeros)
+                });
+                let losses = Losses { became_zero: zeros as u64, ..NOTHING };
+                (top < limit.to_bits() as $integer).then_some(losses)
+            };
+            let finish = |mut tile: Tile<'_>| {
+                let (width, mask) = (to.bits().div_ceil(8) as usize, u64::MAX >> (64 - to.bits()));
+                let fitting = limit.min((1u64 << (to.bits() - 1)) as $float);
+                let at_once = to.is_signed().then(|| cut(width, fitting, mask, tile.again()));
+                at_once.flatten().or_else(|| {
+                    let onward = |first: Option<_>, tile: Tile<'_>| {
+                        Some(first? + integer_to_integer(from, to, cast.policy(), tile)?)
+                    };
+                    tile.through(WIDTH, |tile| cut(WIDTH, limit, u64::MAX, tile), onward)
+                })
+            };
+
             // The fraction from which a magnitude of each sign goes up.
-            let [plus, minus] = [false, true].map(|negative| match is_outward(rounding, negative) {
+            let [plus, minus] = [false, true].map(|minus| match is_outward(cast.rounding, minus) {
                 Some(true) => <$float>::from_bits(1),
                 Some(false) => 1.0,
                 None => 0.5,
             });
-            let mode = match rounding {
+            let mode = match cast.rounding {
+                Rounding::TowardZero => return finish(tile.again()),
                 Rounding::NearestEven => 'e',
-                Rounding::TowardZero => 'z',
                 Rounding::Stochastic => 's',
                 _ => 'd',
             };
-            let (mut random, limit) = (tile.random.iter(), -(<$integer>::MIN as $float));
-            specialized!(MODE: char = mode, ['e', 'z', 's', 'd'] => vectorized! {
-                let (mut misfits, mut zeros): ($integer, $integer) = (0, 0);
-                map!(tile, |value: $float| -> $integer {
-                    let from = match MODE {
-                        's' => 1.0 - random.next().map_or(0.0, |&r| <$float>::from(r)) / 65536.0,
-                        _ if value < 0.0 => minus,
-                        _ => plus,
-                    };
-                    let up = <$float>::from(value.fract().abs() >= from);
-                    let whole = match MODE {
-                        'e' => value.round_ties_even(),
-                        'z' => value,
-                        _ => value.trunc() + up.copysign(value),
-                    };
-                    let fits = whole.abs() < limit;
-                    // SAFETY: the operand is finite and within the integer's range. `as` saturates,
-                    // which keeps the loop from being vectorized.
-                    let result: $integer = unsafe { if fits { whole } else { 0.0 }.to_int_unchecked() };
-                    misfits |= <$integer>::from(!fits);
-                    zeros += <$integer>::from((result == 0) & (value != 0.0));
-                    result
-                });
-                (misfits == 0).then_some(Losses { became_zero: zeros as u64, ..NOTHING })
-            })
+            // What goes down keeps its fraction, so that the cut counts what becomes zero.
+            let raise = |tile: Tile<'_>| {
+                specialized!(MODE: char = mode, ['e', 's', 'd'] => vectorized! {
+                    let mut random = tile.random.iter();
+                    map!(tile, |value: $float| -> $float {
+                        let size = value.abs();
+                        let from = match MODE {
+                            's' => 1.0 - random.next().map_or(0.0, |&r| <$float>::from(r)) / 65536.0,
+                            _ if value < 0.0 => minus,
+                            _ => plus,
+                        };
+                        let up = if size.fract() >= from { size.ceil() } else { size };
+                        let up = if MODE == 'e' { size.round_ties_even() } else { up };
+                        if up > size { up.copysign(value) } else { value }
+                    });
+                })
+            };
+            tile.through(WIDTH, raise, |(), tile| finish(tile))
         }
     };
 }
 
-float_to_integer!(float32_to_int32, f32, i32);
-float_to_integer!(float64_to_int64, f64, i64);
+float_to_integer!(float32_to_integer, f32, i32);
+float_to_integer!(float64_to_integer, f64, i64);

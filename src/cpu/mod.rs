@@ -3,27 +3,31 @@
 //! A job is cut into pieces for threads, and each piece into tiles that stay in the first cache.
 //! A tile goes through one or more plain loops, each compiled for several instruction sets.
 
+mod bfloat16;
 mod convert;
 mod decode;
 mod edges;
 mod encode;
+mod expand;
 mod float16;
 #[allow(dead_code)]
 mod lane;
 mod machine;
+mod nearest;
 mod pack;
 mod scaled;
 mod scratch;
 mod simd;
 mod threads;
 mod tiles;
+mod vector;
 mod wide;
 
 #[allow(unused_imports)]
 pub(crate) use lane::{decode_scalar, encode_scalar};
 
-use self::convert::convert;
-use self::tiles::{Piece, Tile, there_and_back, width};
+use self::convert::{convert, round_trip};
+use self::tiles::{Piece, Tile};
 use crate::operation::Verb;
 use crate::{Job, Losses, Operation, Result, Scheme, Shape, Values};
 
@@ -33,25 +37,22 @@ pub(crate) fn run(job: Job<'_>) -> Result<Losses> {
 
 /// Does the job's work. An element with no result gets code 0, and is counted.
 pub(crate) fn execute(job: &mut Job<'_>) -> Losses {
-    let from = job.operation.values;
-    match job.operation.verb {
-        Verb::Convert(cast) => each_tile(job, |tile| convert(from, &cast, tile)),
+    let Job { operation, input, output, scales, .. } = job;
+    let (piece, from) = (Piece::new(operation, *input, output), &operation.values);
+    match &operation.verb {
+        Verb::Convert(cast) => each_tile(piece, |tile| convert(from, cast, tile)),
         Verb::RoundTrip(cast) => {
-            let back = cast.back_to(from);
-            each_tile(job, |tile| {
-                let there = |_, tile: Tile<'_>| convert(from, &cast, tile);
-                let back = |_, tile: Tile<'_>| convert(cast.format, &back, tile);
-                there_and_back(tile, width(cast.format), there, back)
-            })
+            let back = cast.back_to(*from);
+            each_tile(piece, |tile| round_trip(from, cast, &back, tile))
         }
         Verb::Quantize(scheme) | Verb::Dequantize(scheme) | Verb::FakeQuantize(scheme) => {
-            scaled::execute(job, &scheme)
+            scaled::execute(operation, scheme, piece, scales)
         }
     }
 }
 
-fn each_tile(job: &mut Job<'_>, work: impl Fn(Tile<'_>) -> Losses + Sync) -> Losses {
-    let piece = Piece::new(&job.operation, job.input, job.output);
+#[inline(always)]
+fn each_tile(piece: Piece<'_>, work: impl Fn(Tile<'_>) -> Losses + Sync) -> Losses {
     let run = |piece: Piece<'_>| {
         scratch::with(|spare, _| piece.for_each_tile(spare, |_, tile| work(tile)))
     };

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use bytemuck::Pod;
 
 /// The elements that go through all steps together. Their steps' buffers fit the first cache.
-pub(super) const TILE: usize = 2048;
+pub(super) const TILE: usize = 4096;
 
 const LINE: usize = 64;
 /// More than the longest chain of steps takes.
@@ -21,6 +21,7 @@ thread_local! {
 }
 
 /// Calls `work` with spare bytes, and a vector for a value per block.
+#[inline(always)]
 pub(super) fn with<T>(work: impl FnOnce(Spare<'_>, &mut Vec<u32>) -> T) -> T {
     let (mut bytes, mut blocks) = KEPT.try_with(Cell::take).unwrap_or_default();
     if bytes.is_empty() {

@@ -8,13 +8,13 @@ use crate::random::Key;
 use crate::{Format, Losses, Operation, Rounding};
 
 /// The bytes that a code has in a tile.
-#[inline]
+#[inline(always)]
 pub(super) fn width(format: Format) -> usize {
     format.storage_bits().div_ceil(8) as usize
 }
 
 /// The bytes of `len` packed codes. A slice's bits can pass `usize` where that has 32.
-#[inline]
+#[inline(always)]
 fn bytes(bits: usize, len: usize) -> usize {
     (len as u64 * bits as u64).div_ceil(8) as usize
 }
@@ -31,13 +31,13 @@ pub(super) struct Tile<'a> {
 
 impl Tile<'_> {
     /// The same tile, for a step that may give up.
-    #[inline]
+    #[inline(always)]
     pub fn again(&mut self) -> Tile<'_> {
         Tile { output: self.output, spare: self.spare, ..*self }
     }
 
     /// Runs `first` into a buffer of `width` bytes an element, and `second` from there.
-    #[inline]
+    #[inline(always)]
     pub fn through<A, B>(
         self,
         width: usize,
@@ -77,7 +77,7 @@ pub(super) struct Piece<'a> {
 }
 
 impl<'a> Piece<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(operation: &Operation, input: Option<&'a [u8]>, output: &'a mut [u8]) -> Self {
         let (rounding, seed, first_index) = match &operation.verb {
             Verb::Convert(c) | Verb::RoundTrip(c) => (c.rounding, c.seed, c.first_index),
@@ -111,7 +111,7 @@ impl<'a> Piece<'a> {
     }
 
     /// Pieces of `len` elements, which fill whole bytes, and then the rest.
-    #[inline]
+    #[inline(always)]
     pub fn chunks(mut self, len: usize) -> impl Iterator<Item = Piece<'a>> {
         std::iter::from_fn(move || {
             let len = Some(len.min(self.len)).filter(|&len| len > 0)?;
@@ -127,7 +127,7 @@ impl<'a> Piece<'a> {
     }
 
     /// Does `work` on each tile, given with its place in the job.
-    #[inline]
+    #[inline(always)]
     pub fn for_each_tile(
         self,
         spare: Spare<'_>,
@@ -193,7 +193,7 @@ fn draw(key: Key, index: u64, len: usize, spare: Spare<'_>) -> (&[u16], Spare<'_
 
 /// Runs `there` into codes of `width` bytes and `back` from them, counting each element once.
 /// Both are told where in the tile they start.
-#[inline]
+#[inline(always)]
 pub(super) fn there_and_back(
     mut tile: Tile<'_>,
     width: usize,

@@ -2,12 +2,15 @@
 
 use std::ops::Range;
 
+use fearless_simd::{prelude::*, u8x32, u8x64, u16x16, u32x16};
+
 use super::grid::{Grid, Run};
 use crate::cpu::decode::widen;
 use crate::cpu::lane::{Decoder, SIGN};
 use crate::cpu::scratch::{Spare, TILE, take};
 use crate::cpu::simd::{specialized, vectorized};
 use crate::cpu::tiles::{Tile, staged};
+use crate::cpu::vector::{Scales, with_vectors};
 use crate::{FloatFormat, Format, Specials};
 
 /// Raises each block's entry to the f32 bits of its largest magnitude among `elements`, whose
@@ -45,7 +48,7 @@ pub(super) fn find_maxima(
 
 /// Defines the search for each block's greatest `code & mask`, for one width of code.
 macro_rules! raise {
-    ($name:ident, $code:ty) => {
+    ($name:ident, $code:ty, $sixteen:ident, $bytes:ident) => {
         fn $name(
             grid: &Grid,
             input: &[u8],
@@ -54,90 +57,104 @@ macro_rules! raise {
             first: usize,
             maxima: &mut [u32],
         ) {
+            type Code = [u8; size_of::<$code>()];
+
             #[inline(always)]
-            fn raise(amax: &mut u32, codes: &[[u8; size_of::<$code>()]], mask: $code) {
+            fn raise(amax: &mut u32, codes: &[Code], mask: $code) {
                 let mut top = 0;
                 for code in codes {
                     top = top.max(<$code>::from_le_bytes(*code) & mask);
                 }
                 *amax = (*amax).max(top.into());
             }
-            vectorized! {
+
+            /// For a few vectors, which the compiler would gather from across the blocks.
+            #[inline(always)]
+            fn raise_few<S: Simd>(simd: S, amax: &mut u32, codes: &[Code], mask: $code) {
+                let mut top = $sixteen::splat(simd, 0);
+                for codes in codes.as_chunks::<16>().0 {
+                    let codes: $sixteen<S> = $bytes::from_slice(simd, codes.as_flattened()).bitcast();
+                    top = top.max(codes & mask);
+                }
+                *amax = (*amax).max(top.reduce_max().into());
+            }
+
+            with_vectors!(simd => {
                 grid.for_each_run(elements, #[inline(always)] |Run { offset, block, len, count }| {
                     let codes = &input.as_chunks().0[offset..][..len * count];
-                    let maxima = &mut maxima[block - first..][..count];
-                    if !len.is_power_of_two() || len > 32 {
-                        for (amax, codes) in maxima.iter_mut().zip(codes.chunks(len)) {
+                    let maxima = maxima[block - first..][..count].iter_mut();
+                    if !matches!(len, 1 | 2 | 4 | 16 | 32 | 128) {
+                        for (amax, codes) in maxima.zip(codes.chunks(len)) {
                             raise(amax, codes, mask);
                         }
                         return;
                     }
-                    specialized!(LEN: usize = len, [1, 2, 4, 8, 16, 32] => {
-                        for (amax, codes) in maxima.iter_mut().zip(codes.as_chunks::<LEN>().0) {
-                            raise(amax, codes, mask);
+                    specialized!(LEN: usize = len, [1, 2, 4, 16, 32, 128] => {
+                        for (amax, codes) in maxima.zip(codes.as_chunks::<LEN>().0) {
+                            match LEN {
+                                ..16 => raise(amax, codes, mask),
+                                _ => raise_few(simd, amax, codes, mask),
+                            }
                         }
                     })
                 })
-            }
+            })
         }
     };
 }
 
-raise!(raise_16, u16);
-raise!(raise_32, u32);
+raise!(raise_16, u16, u16x16, u8x32);
+raise!(raise_32, u32, u32x16, u8x64);
 
-/// Each element's divisor, for one tile at a time.
+/// Lays out the blocks' divisors in the order of the elements, for one tile at a time.
 pub(super) struct Spread<'a> {
-    divisors: &'a mut [f32],
-    /// The block that all of them are for, if there is one. Long blocks are spread only once.
-    only: Option<usize>,
+    /// Over groups of `per` elements.
+    grid: Grid,
+    per: usize,
+    room: &'a mut [f32],
 }
 
 impl<'a> Spread<'a> {
-    /// Short blocks are written a whole vector at a time, over the start of the next.
-    const VECTOR: usize = 16;
+    /// Blocks are written a whole vector at a time, over the start of the next.
+    const VECTOR: usize = 8;
 
-    pub fn new(len: usize, spare: Spare<'a>) -> (Self, Spare<'a>) {
-        let (divisors, spare) = take(spare, len.min(TILE) + Self::VECTOR);
-        (Self { divisors, only: None }, spare)
+    pub fn new(grid: &Grid, len: usize, spare: Spare<'a>) -> (Self, Spare<'a>) {
+        let shared = grid.in_groups(Scales::SHARED);
+        let (grid, per) = shared.map_or((*grid, 1), |grid| (grid, Scales::SHARED));
+        let (room, spare) = take(spare, len.min(TILE).div_ceil(per) + Self::VECTOR);
+        (Self { grid, per, room }, spare)
     }
 
     /// The divisors of `elements`, from those of the blocks from `first` on.
-    pub fn of(
-        &mut self,
-        grid: &Grid,
-        elements: Range<usize>,
-        first: usize,
-        by_block: &[f32],
-    ) -> &[f32] {
+    pub fn of(&mut self, elements: Range<usize>, first: usize, by_block: &[f32]) -> Scales<'_> {
         const VECTOR: usize = Spread::VECTOR;
-        let (total, Self { divisors, only }) = (elements.len(), &mut *self);
-        let divisors = &mut **divisors;
+        let (grid, per, room) = (&self.grid, self.per, &mut *self.room);
+        let groups = elements.start / per..elements.end.div_ceil(per);
+        let total = groups.len();
         vectorized! {
-            grid.for_each_run(elements, #[inline(always)] |Run { offset, block, len, count }| {
-                let fills_all = count == 1 && len + VECTOR == divisors.len();
-                if len == total && *only == Some(block) {
-                    return;
-                }
-                *only = fills_all.then_some(block);
-                let (room, by_block) = (&mut divisors[offset..], &by_block[block - first..][..count]);
-                if len == 1 {
-                    return room[..count].copy_from_slice(by_block);
-                }
-                let mut spread = |vectors: usize| {
-                    for (at, &divisor) in by_block.iter().enumerate() {
-                        for vector in room[at * len..][..vectors * VECTOR].as_chunks_mut().0 {
-                            *vector = [divisor; VECTOR];
+            grid.for_each_run(groups, #[inline(always)] |Run { offset, block, len, count }| {
+                let (room, by_block) = (&mut room[offset..], &by_block[block - first..][..count]);
+                match len {
+                    1 => room[..count].copy_from_slice(by_block),
+                    2 => {
+                        for (pair, &divisor) in room.as_chunks_mut().0.iter_mut().zip(by_block) {
+                            *pair = [divisor; 2];
                         }
                     }
-                };
-                match len.div_ceil(VECTOR) {
-                    1 => spread(1),
-                    2 => spread(2),
-                    vectors => spread(vectors),
+                    ..=VECTOR => {
+                        for (at, &divisor) in by_block.iter().enumerate() {
+                            room[at * len..][..VECTOR].fill(divisor);
+                        }
+                    }
+                    _ => {
+                        for (at, &divisor) in by_block.iter().enumerate() {
+                            let room = &mut room[at * len..][..len.next_multiple_of(VECTOR)];
+                            room.as_chunks_mut().0.fill([divisor; VECTOR]);
+                        }
+                    }
                 }
             })
         };
-        &self.divisors[..total]
+        Scales { values: &self.room[..total], per }
     }
 }

@@ -40,6 +40,15 @@ impl Grid {
         Self { columns, block_rows, block_columns, across, is_one_row }
     }
 
+    /// The same blocks over groups of `len` elements, if no group would straddle two.
+    pub fn in_groups(&self, len: usize) -> Option<Self> {
+        let (columns, block_columns) =
+            (self.columns.div_ceil(len), self.block_columns.div_ceil(len));
+        let rows_fit = self.is_one_row || self.columns.is_multiple_of(len);
+        let blocks_fit = self.across == 1 || self.block_columns.is_multiple_of(len);
+        (rows_fit && blocks_fit).then_some(Self { columns, block_columns, ..*self })
+    }
+
     /// The fewest consecutive elements that make whole blocks, and how many blocks they make.
     pub fn band(&self) -> (usize, usize) {
         match self.is_one_row {

@@ -9,17 +9,18 @@ use std::sync::Mutex;
 
 use self::blocks::{Spread, find_maxima};
 use self::grid::Grid;
-use super::decode::{Dequantizer, Span};
-use super::encode::{NOTHING, Quantizer};
+use super::decode::Dequantizer;
+use super::edges::NOTHING;
+use super::encode::Quantizer;
 use super::scratch::{self, Spare, TILE};
 use super::threads;
 use super::tiles::{Piece, there_and_back, width};
 use crate::job::Scales;
 use crate::operation::Verb;
-use crate::{Block, FloatFormat, Format, Job, Losses, Scale, Scaling, Scheme, Shape};
+use crate::{Block, FloatFormat, Format, Losses, Operation, Scale, Scaling, Scheme, Shape};
 
 /// The elements whose scales are found together, where blocks are shorter than this.
-const SLAB: usize = 2 * TILE;
+const SLAB: usize = TILE;
 
 /// The stored scales of consecutive blocks.
 enum Stored<'a> {
@@ -51,14 +52,17 @@ struct Plan<'a> {
     dequantizer: Option<Dequantizer>,
 }
 
-pub(super) fn execute(job: &mut Job<'_>, scheme: &Scheme) -> Losses {
-    let operation = &job.operation;
+pub(super) fn execute(
+    operation: &Operation,
+    scheme: &Scheme,
+    piece: Piece<'_>,
+    scales: &mut Scales<'_>,
+) -> Losses {
     let source = operation.values.as_narrow();
     let source = source.filter(|_| !matches!(operation.verb, Verb::Dequantize(_)));
-    let piece = Piece::new(operation, job.input, job.output);
     let (is_nvfp4, is_given) =
         (scheme.scale == Scale::Nvfp4, matches!(scheme.scaling, Scaling::Amax(_)));
-    let outer = match (&job.scales, source, scheme.scaling) {
+    let outer = match (&*scales, source, scheme.scaling) {
         (Scales::Read(_, outer), ..) => *outer,
         (_, _, Scaling::Amax(amax)) if is_nvfp4 => scales::outer(scheme, scales::given(amax)),
         (_, Some(from), _) if is_nvfp4 => {
@@ -66,7 +70,7 @@ pub(super) fn execute(job: &mut Job<'_>, scheme: &Scheme) -> Losses {
         }
         _ => 1.0,
     };
-    let mut stored = match &mut job.scales {
+    let mut stored = match scales {
         Scales::None => Stored::Nowhere,
         Scales::Read(bytes, _) => Stored::Read(bytes),
         Scales::Write(bytes, tensor_scale) => {
@@ -159,19 +163,18 @@ impl Plan<'_> {
     /// Converts the elements of `piece`, given the divisors of the blocks from `first` on.
     fn convert(&self, piece: Piece<'_>, first: usize, blocks: &[u32], spare: Spare<'_>) -> Losses {
         let blocks: &[f32] = bytemuck::cast_slice(blocks);
-        let dequantizer = self.dequantizer.as_ref().map(|back| (back, Span::of(blocks)));
-        let (mut spread, spare) = Spread::new(piece.len, spare);
+        let (mut spread, spare) = Spread::new(&self.grid, piece.len, spare);
         piece.for_each_tile(spare, |start, tile| {
-            let divisors = spread.of(&self.grid, start..start + tile.len, first, blocks);
-            match (&self.quantizer, dequantizer) {
-                (Some(there), Some((back, span))) => there_and_back(
+            let divisors = spread.of(start..start + tile.len, first, blocks);
+            match (&self.quantizer, &self.dequantizer) {
+                (Some(there), Some(back)) => there_and_back(
                     tile,
                     1,
-                    |at, tile| there.run(tile, &divisors[at..]),
-                    |at, tile| back.run(tile, &divisors[at..], span),
+                    |at, tile| there.run(tile, divisors.from(at)),
+                    |at, tile| back.run(tile, divisors.from(at)),
                 ),
                 (Some(there), None) => there.run(tile, divisors),
-                (None, Some((back, span))) => back.run(tile, divisors, span),
+                (None, Some(back)) => back.run(tile, divisors),
                 (None, None) => unreachable!("every scaled verb goes one way or both"),
             }
         })

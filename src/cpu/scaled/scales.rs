@@ -6,7 +6,7 @@ use crate::cpu::lane::{
     Decoder, Encoder, INFINITY, NAN, largest, less, max, min, pick, power_of_two,
 };
 use crate::cpu::simd::{load, store, vectorized, words_mut};
-use crate::{FloatFormat, Format, MxRule, Overflow, Rounding, Scale, Scheme};
+use crate::{FloatFormat, Format, MxRule, Overflow, Rounding, Scale, Scaling, Scheme};
 
 const E4M3: FloatFormat = Format::FLOAT8_E4M3FN.as_narrow().unwrap();
 const E8M0: FloatFormat = Format::FLOAT8_E8M0FNU.as_narrow().unwrap();
@@ -56,12 +56,13 @@ pub(super) fn choose(scheme: &Scheme, outer: f32, blocks: &mut [u32], stored: &m
             MxRule::Even => 1 << (22 - element.mantissa_bits()),
             MxRule::Rceil => MANTISSA - (largest.to_bits() & MANTISSA),
         };
-        let emax = element.emax() as u32;
+        let (emax, is_dynamic) = (element.emax() as u32, scheme.scaling == Scaling::Dynamic);
         return vectorized! {
             apply::<1>(blocks, stored, #[inline(always)] |amax| {
                 let exponent = max((min(amax, INFINITY) + step) >> 23, emax) - emax;
                 let code = pick(less(amax, INFINITY), exponent, 0xFF);
-                (code, const { Decoder::new(E8M0) }.decode(code))
+                // Any divisor does for zeros, and some machines are slow on a subnormal one.
+                (code, pick(is_dynamic & (amax == 0), ONE, const { Decoder::new(E8M0) }.decode(code)))
             })
         };
     }

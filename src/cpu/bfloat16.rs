@@ -1,0 +1,86 @@
+//! float32 to bfloat16, which is its high half, plus one if the low half is above a threshold.
+
+use fearless_simd::{Simd, i16x32, prelude::*, u16x32};
+
+use super::edges::NOTHING;
+use super::edges::nudge;
+use super::simd::specialized;
+use super::tiles::Tile;
+use super::vector::{Layout, STEP, Scales, became_zero, in_steps, steps, with_vectors, write_pair};
+use crate::{Losses, Rounding};
+
+/// The code of the largest value.
+const LARGEST: u16 = 0x7F7F;
+
+/// Rounds to nearest even: an odd code's parity lifts a tie above the threshold.
+#[inline(always)]
+pub(super) fn nearest<S: Simd>(low: u16x32<S>, high: u16x32<S>) -> u16x32<S> {
+    high + above(low | high & 1, u16x32::splat(low.simd, 0x8000))
+}
+
+#[inline(always)]
+fn above<S: Simd>(low: u16x32<S>, threshold: u16x32<S>) -> u16x32<S> {
+    low.saturating_sub(threshold).min(1)
+}
+
+/// Writes codes of `OUT` bytes: 2, or 4 for the round trip. Gives up near the end of the range.
+#[inline(always)]
+pub(super) fn narrow<const OUT: usize>(rounding: Rounding, tile: Tile<'_>) -> Option<Losses> {
+    let mode = match rounding {
+        Rounding::NearestEven => 'e',
+        Rounding::Stochastic => 's',
+        _ => 'd',
+    };
+    specialized!(MODE: char = mode, ['e', 's', 'd'] => {
+        in_steps::<4, OUT>(tile, Scales::NONE, |input, output, random, _| {
+            with_vectors!(simd => run::<_, OUT, MODE>(simd, rounding, input, output, random))
+        })
+    })
+}
+
+/// `MODE` is nearest `e`ven, `s`tochastic, or any other, whose threshold `d`epends on the sign.
+#[inline(always)]
+fn run<S: Simd, const OUT: usize, const MODE: char>(
+    simd: S,
+    rounding: Rounding,
+    input: &[u8],
+    output: &mut [u8],
+    random: &[u16],
+) -> Option<Losses> {
+    let [plus, minus] = [false, true].map(|negative| !(nudge(rounding, negative) >> 48) as u16);
+    let (mut top, mut zeros) = (u16x32::splat(simd, 0), u16x32::splat(simd, 0));
+    for (at, (input, output)) in steps::<4, OUT>(input, output) {
+        let (_, low, high) = Layout::<4>::read(simd, input);
+        let negative: u16x32<S> = (high.bitcast::<i16x32<S>>() >> 15).bitcast();
+        let codes = match MODE {
+            'e' => nearest(low, high),
+            's' => high + above(low, !u16x32::from_slice(simd, &random[at * STEP..][..STEP])),
+            _ => high + above(low, negative & (plus ^ minus) ^ plus),
+        };
+        top = top.max(high & 0x7FFF);
+        zeros += became_zero(high & 0x7FFF | low, codes & 0x7FFF);
+        match OUT {
+            2 => codes.to_bytes().store_slice(output),
+            _ => write_pair(Layout::<4>::lift(codes), output),
+        }
+    }
+    let losses = Losses { became_zero: zeros.reduce_sum().into(), ..NOTHING };
+    (top.reduce_max() < LARGEST).then_some(losses)
+}
+
+/// bfloat16 to float32. Says whether it was done, and all codes were finite.
+pub(super) fn widen(tile: Tile<'_>) -> bool {
+    #[inline(always)]
+    fn run<S: Simd>(simd: S, input: &[u8], output: &mut [u8]) -> Option<Losses> {
+        let mut top = u16x32::splat(simd, 0);
+        for (_, (input, output)) in steps::<2, 4>(input, output) {
+            let (_, _, codes) = Layout::<2>::read(simd, input);
+            top = top.max(codes & 0x7FFF);
+            write_pair(Layout::<4>::lift(codes), output);
+        }
+        (top.reduce_max() <= LARGEST).then_some(NOTHING)
+    }
+    let kernel =
+        |input: &_, output: &mut _, _: &_, _: &_| with_vectors!(simd => run(simd, input, output));
+    in_steps::<2, 4>(tile, Scales::NONE, kernel).is_some()
+}

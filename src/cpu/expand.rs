@@ -1,0 +1,116 @@
+//! Finite codes of a byte or less to float32 or bfloat16, multiplying by scales if asked.
+
+use fearless_simd::{Simd, f32x16, i32x16, prelude::*, u8x32, u16x32, u32x16};
+
+use super::bfloat16;
+use super::edges::NOTHING;
+use super::lane::power_of_two;
+use super::simd::specialized;
+use super::tiles::Tile;
+use super::vector::{Layout, Scales, in_steps, steps, with_vectors, write_pair};
+use crate::Format;
+use crate::format::Kind;
+
+#[derive(Clone, Copy)]
+pub(super) struct Expander {
+    bits: u32,
+    is_integer: bool,
+    /// These take a float's magnitude to bfloat16's bits, as if it were normal.
+    shift: u32,
+    rebias: u32,
+    least_normal: f32,
+}
+
+impl Expander {
+    /// For signed integers, and narrow floats with a sign and room under their least value.
+    #[inline(always)]
+    pub fn new(format: &Format) -> Option<Self> {
+        let bits = Some(format.bits()).filter(|&bits| bits <= 8)?;
+        match format.0 {
+            Kind::Float(float) if float.is_signed() && float.bias().abs() < 100 => Some(Self {
+                bits,
+                is_integer: false,
+                shift: 7 - float.mantissa_bits(),
+                rebias: ((127 - float.bias()) << 7) as u32,
+                least_normal: f32::from_bits(power_of_two(float.emin())),
+            }),
+            Kind::Integer(_) => {
+                Some(Self { bits, is_integer: true, shift: 0, rebias: 0, least_normal: 0.0 })
+            }
+            _ => None,
+        }
+    }
+
+    /// Writes a float's values in `OUT` bytes, which hold them exactly.
+    pub fn widen<const OUT: usize>(&self, tile: Tile<'_>) {
+        self.each::<OUT, 0, false>(tile, Scales::NONE);
+    }
+
+    /// Writes products in `OUT` bytes. Scales are positive, and nothing overflows or becomes zero.
+    pub fn multiply<const OUT: usize>(&self, tile: Tile<'_>, scales: Scales<'_>) {
+        specialized!(PER: usize = scales.per, [1, 16] => {
+            specialized!(WHOLE: bool = self.is_integer, [false, true] => {
+                self.each::<OUT, PER, WHOLE>(tile, scales)
+            })
+        })
+    }
+
+    #[inline(always)]
+    fn each<const OUT: usize, const PER: usize, const WHOLE: bool>(
+        &self,
+        tile: Tile<'_>,
+        scales: Scales<'_>,
+    ) {
+        in_steps::<1, OUT>(tile, scales, |input, output, _, scales| {
+            with_vectors!(simd => self.run::<_, OUT, PER, WHOLE>(simd, input, output, scales));
+            Some(NOTHING)
+        });
+    }
+
+    /// `PER` elements share each scale, or it is 0 for none. `WHOLE` is for integers.
+    #[inline(always)]
+    fn run<S: Simd, const OUT: usize, const PER: usize, const WHOLE: bool>(
+        self,
+        simd: S,
+        input: &[u8],
+        output: &mut [u8],
+        scales: &[f32],
+    ) {
+        for (at, (input, output)) in steps::<1, OUT>(input, output) {
+            let (first, second) = u8x32::from_slice(simd, input).widen();
+            let codes: u16x32<S> = first.combine(second);
+            let at_top = codes << (16 - self.bits);
+            let (signs, [a, b]) = if WHOLE {
+                (at_top & 0, Layout::<OUT>::lift(at_top))
+            } else {
+                let magnitudes = codes & ((1 << (self.bits - 1)) - 1);
+                let high = (magnitudes << self.shift) + self.rebias as u16;
+                (at_top & 0x8000, Layout::<OUT>::lift(high))
+            };
+            let mut values = [self.value::<S, WHOLE>(a), self.value::<S, WHOLE>(b)];
+            if PER > 0 {
+                let by = Layout::<OUT>::scales::<S, PER>(simd, scales, at);
+                values = [values[0] * by[0], values[1] * by[1]];
+            }
+            let [a, b]: [u32x16<S>; 2] = [values[0].bitcast(), values[1].bitcast()];
+            if OUT == 2 {
+                let (low, high) = Layout::<2>::halves([a, b]);
+                let sizes = if PER > 0 { bfloat16::nearest(low, high) } else { high };
+                (sizes | signs).to_bytes().store_slice(output);
+            } else {
+                let signs = Layout::<4>::lift(signs);
+                write_pair([a | signs[0], b | signs[1]], output);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn value<S: Simd, const WHOLE: bool>(self, lifted: u32x16<S>) -> f32x16<S> {
+        if WHOLE {
+            return (lifted.bitcast::<i32x16<S>>() >> (32 - self.bits)).to_float();
+        }
+        // A subnormal was given a leading bit and half its weight. For any other, this is no less.
+        let value: f32x16<S> = lifted.bitcast();
+        value.min(value.mul_add(2.0, -self.least_normal))
+    }
+}

@@ -1,0 +1,169 @@
+//! What the loops written in vector types share.
+//!
+//! They take 32 elements a step. Only the arithmetic runs on 32-bit lanes; signs, limits and counts
+//! run on the values' 16-bit halves, twice as many at a time. No compiler finds that by itself.
+
+use fearless_simd::{Simd, f32x8, f32x16, prelude::*, u8x64, u16x32, u32x16};
+
+use super::scratch::{Spare, take};
+use super::tiles::Tile;
+use crate::Losses;
+
+pub(super) const STEP: usize = 32;
+
+/// One step's 32-bit values, in the order of some [`Layout`].
+pub(super) type Pair<S> = [u32x16<S>; 2];
+
+/// A format of `BYTES`, float32 or bfloat16, and the order of lanes that is cheapest for it:
+/// float32 keeps its own, and bfloat16 has the even elements and then the odd.
+pub(super) struct Layout<const BYTES: usize>;
+
+impl<const BYTES: usize> Layout<BYTES> {
+    /// The values' low halves and high halves, in the elements' order.
+    #[inline(always)]
+    pub fn halves<S: Simd>([a, b]: Pair<S>) -> (u16x32<S>, u16x32<S>) {
+        match BYTES {
+            2 => ((a & 0xFFFF | b << 16).bitcast(), (a >> 16 | b & 0xFFFF_0000).bitcast()),
+            _ => a.bitcast::<u16x32<S>>().deinterleave(b.bitcast::<u16x32<S>>()),
+        }
+    }
+
+    /// The values with these high halves, and nothing below.
+    #[inline(always)]
+    pub fn lift<S: Simd>(high: u16x32<S>) -> Pair<S> {
+        if BYTES == 2 {
+            let both: u32x16<S> = high.bitcast();
+            return [both << 16, both & 0xFFFF_0000];
+        }
+        let (first, second) = high.widen();
+        [first << 16, second << 16]
+    }
+
+    /// A step's magnitudes, and the low and high halves of its values.
+    #[inline(always)]
+    pub fn read<S: Simd>(simd: S, bytes: &[u8]) -> (Pair<S>, u16x32<S>, u16x32<S>) {
+        let first = u8x64::from_slice(simd, &bytes[..64]);
+        if BYTES == 2 {
+            let high: u16x32<S> = first.bitcast();
+            return (Self::lift(high & 0x7FFF), u16x32::splat(simd, 0), high);
+        }
+        let values: Pair<S> = [first.bitcast(), u8x64::from_slice(simd, &bytes[64..128]).bitcast()];
+        let (low, high) = Self::halves(values);
+        ([values[0] & 0x7FFF_FFFF, values[1] & 0x7FFF_FFFF], low, high)
+    }
+
+    /// The scales of step `at`, from one for every `PER` elements.
+    #[inline(always)]
+    pub fn scales<S: Simd, const PER: usize>(simd: S, scales: &[f32], at: usize) -> [f32x16<S>; 2] {
+        let scales = &scales[at * (STEP / PER)..][..STEP / PER];
+        if PER == 1 {
+            let a = f32x16::from_slice(simd, &scales[..16]);
+            let b = f32x16::from_slice(simd, &scales[16..]);
+            return if BYTES == 2 { a.deinterleave(b).into() } else { [a, b] };
+        }
+        match BYTES {
+            2 => [f32x8::splat(simd, scales[0]).combine(f32x8::splat(simd, scales[1])); 2],
+            _ => [f32x16::splat(simd, scales[0]), f32x16::splat(simd, scales[1])],
+        }
+    }
+}
+
+/// Writes a step's 32-bit values.
+#[inline(always)]
+pub(super) fn write_pair<S: Simd>([a, b]: Pair<S>, bytes: &mut [u8]) {
+    a.to_bytes().store_slice(&mut bytes[..64]);
+    b.to_bytes().store_slice(&mut bytes[64..128]);
+}
+
+/// 1 where a value that was not zero has become so.
+#[inline(always)]
+pub(super) fn became_zero<S: Simd>(before: u16x32<S>, after: u16x32<S>) -> u16x32<S> {
+    before.min(1).saturating_sub(after)
+}
+
+/// Asks for input that a later tile will read. A search for maxima reads it all at once, and would
+/// otherwise wait for memory while the arithmetic here does not use it.
+#[inline(always)]
+pub(super) fn prefetch(bytes: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in bytes.chunks(64) {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        // SAFETY: every x86-64 has the instruction, and it never faults, whatever the address.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(line.as_ptr().wrapping_add(16 << 10).cast()) };
+    }
+    let _ = bytes;
+}
+
+/// A tile's scales.
+#[derive(Clone, Copy)]
+pub(super) struct Scales<'a> {
+    pub values: &'a [f32],
+    /// The elements that share each: 1 or [`Self::SHARED`].
+    pub per: usize,
+}
+
+impl<'a> Scales<'a> {
+    pub const NONE: Self = Self { values: &[], per: 1 };
+    /// Blocks of real schemes are multiples of this.
+    pub const SHARED: usize = 16;
+
+    /// Those from element `at` on, or for a start within a group, of that element alone.
+    pub fn from(self, at: usize) -> Self {
+        Self { values: &self.values[if self.per == 1 { at } else { at / Self::SHARED }..], ..self }
+    }
+
+    /// One for each of `len` elements.
+    pub fn by_element(self, len: usize, spare: Spare<'a>) -> (&'a [f32], Spare<'a>) {
+        if self.per == 1 {
+            return (&self.values[..len], spare);
+        }
+        let (groups, spare) = take::<[f32; Scales::SHARED]>(spare, len.div_ceil(Self::SHARED));
+        for (group, &scale) in groups.iter_mut().zip(self.values) {
+            *group = [scale; Scales::SHARED];
+        }
+        (&groups.as_flattened()[..len], spare)
+    }
+}
+
+/// Runs `kernel`, which takes only whole steps, on the tile and then on its end padded with zeros.
+#[inline(always)]
+pub(super) fn in_steps<const IN: usize, const OUT: usize>(
+    Tile { len, input, output, random, .. }: Tile<'_>,
+    scales: Scales<'_>,
+    kernel: impl Fn(&[u8], &mut [u8], &[u16], &[f32]) -> Option<Losses>,
+) -> Option<Losses> {
+    let losses = kernel(input, output, random, scales.values)?;
+    let (whole, rest) = (len - len % STEP, len % STEP);
+    if rest == 0 {
+        return Some(losses);
+    }
+    fn padded<T: Copy, const N: usize>(rest: &[T], filler: T) -> [T; N] {
+        let mut all = [filler; N];
+        all[..rest.len()].copy_from_slice(rest);
+        all
+    }
+    let scales = scales.values.get(whole / scales.per..len.div_ceil(scales.per));
+    let scales: [f32; STEP] = padded(scales.unwrap_or_default(), 1.0);
+    let random: [u16; STEP] = padded(random.get(whole..).unwrap_or_default(), 0);
+    let (input, mut last): ([u8; 4 * STEP], _) = (padded(&input[whole * IN..], 0), [0; 4 * STEP]);
+    let more = kernel(&input[..STEP * IN], &mut last[..STEP * OUT], &random, &scales)?;
+    output[whole * OUT..].copy_from_slice(&last[..rest * OUT]);
+    Some(losses + more)
+}
+
+/// The tile's whole steps: each one's number, input and output.
+#[inline(always)]
+pub(super) fn steps<'a, const IN: usize, const OUT: usize>(
+    input: &'a [u8],
+    output: &'a mut [u8],
+) -> impl Iterator<Item = (usize, (&'a [u8], &'a mut [u8]))> {
+    input.chunks_exact(STEP * IN).zip(output.chunks_exact_mut(STEP * OUT)).enumerate()
+}
+
+/// Compiles its body, which names the instruction set, for each of them.
+macro_rules! with_vectors {
+    ($simd:ident => $body:expr) => {
+        fearless_simd::dispatch!(*$crate::cpu::simd::LEVEL, $simd => $body)
+    };
+}
+pub(super) use with_vectors;
