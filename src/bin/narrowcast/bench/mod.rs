@@ -1,6 +1,7 @@
 //! The `bench` command: each path beside a copy of the same bytes.
 
 mod copy;
+mod gpu;
 mod timing;
 mod work;
 
@@ -8,7 +9,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use narrowcast::{Cast, Device, Format, Shape, Target};
+use narrowcast::{Cast, Check, Device, Format, Shape, Target};
 
 use self::copy::Copier;
 use self::timing::{medians, repeat};
@@ -82,9 +83,15 @@ struct Timing {
     checked: Option<bool>,
     seconds: f64,
     copy_seconds: f64,
-    /// On the resident path, one dispatch that does nothing.
+    /// On the resident path, one dispatch that moves 16 bytes.
     #[serde(skip_serializing_if = "Option::is_none")]
     dispatch_seconds: Option<f64>,
+}
+
+impl Timing {
+    fn new(device: String, path: Path, seconds: f64, copy_seconds: f64) -> Self {
+        Self { device, path, checked: None, seconds, copy_seconds, dispatch_seconds: None }
+    }
 }
 
 #[derive(serde::Serialize)]
@@ -105,6 +112,11 @@ impl Command {
     pub fn run(self) -> Result<()> {
         let Self::Bench(bench) = self;
         let (pairs, budget) = (bench.pairs()?, Duration::from_millis(bench.milliseconds));
+        let uses_gpu = bench.wants(Path::Resident) || bench.wants(Path::Host);
+        let device = Device::open(if uses_gpu { &bench.device } else { "cpu" }, Check::Full)?;
+        if let Some(why) = device.fallback() {
+            eprintln!("{why}, so no GPU is timed; --device gpu takes a software adapter too");
+        }
         let mut rows = Vec::new();
         for (format, target, direction) in pairs {
             for shape in bench.shapes() {
@@ -112,6 +124,12 @@ impl Command {
                 let mut timings = Vec::new();
                 if bench.wants(Path::Cpu) {
                     timings.push(time_cpu(&mut work, budget)?);
+                }
+                if let Some(gpu) = device.gpu().filter(|_| bench.wants(Path::Resident)) {
+                    timings.push(gpu::resident(gpu, &work, budget)?);
+                }
+                if let Some(gpu) = device.gpu().filter(|_| bench.wants(Path::Host)) {
+                    timings.extend(gpu::host(gpu, &mut work, budget)?);
                 }
                 rows.extend(timings.into_iter().map(|timing| bench.row(&work, timing)));
             }
@@ -222,15 +240,7 @@ fn time_cpu(work: &mut Work, budget: Duration) -> Result<Timing> {
             &mut |calls| copy(calls, rayon::current_num_threads()),
         ],
     )?;
-    let (device, copy_seconds) = (device.name(), alone.min(together));
-    Ok(Timing {
-        device,
-        path: Path::Cpu,
-        checked: None,
-        seconds,
-        copy_seconds,
-        dispatch_seconds: None,
-    })
+    Ok(Timing::new(device.name(), Path::Cpu, seconds, alone.min(together)))
 }
 
 impl Row {
