@@ -122,24 +122,24 @@ pub fn compare<'a>(
     let pieces = pairs.iter().flat_map(|&(at, a, b)| {
         // A raw file has no rows, and a transposed tensor wants large pieces.
         let leads = if original.kind == Kind::Raw || b.is_transposed() { b } else { a };
-        pipelines[0].cut(leads, Block::new(1, 1)).pieces().map(move |piece| (at, a, b, piece))
+        pipelines[0].cut(leads, Block::new(1, 1)).pieces().map(move |piece| ((at, a, b), piece))
     });
     type Side<'a> = (Worker<'a>, Vec<f64>);
-    let work = |[left, right]: &mut [Side<'_>; 2],
-                (at, a, b, piece): (usize, &Tensor, &Tensor, Piece)| {
-        left.0.numbers(a, piece, &mut left.1)?;
-        right.0.numbers(b, piece, &mut right.1)?;
-        let mut difference = Difference::between(&left.1, &right.1);
-        // Neighbouring 64-bit integers can be one float64.
-        if a.format() == b.format() && a.format().as_integer().is_some_and(|i| i.bits() == 64) {
-            let pairs = left.0.values.bytes.chunks(8).zip(right.0.values.bytes.chunks(8));
-            difference.differing = pairs.filter(|(a, b)| a != b).count() as u64;
-        }
-        progress.advance(piece.len());
-        Ok((at, difference))
-    };
-    let state = || Ok(pipelines.map(|pipeline| (pipeline.worker(), Vec::new())));
-    pipelines[0].run(pieces, state, work, |(at, found)| {
+    let work =
+        |[left, right]: &mut [Side<'_>; 2], (at, a, b): (usize, &Tensor, &Tensor), piece: Piece| {
+            left.0.numbers(a, piece, &mut left.1)?;
+            right.0.numbers(b, piece, &mut right.1)?;
+            let mut difference = Difference::between(&left.1, &right.1);
+            // Neighbouring 64-bit integers can be one float64.
+            if a.format() == b.format() && a.format().as_integer().is_some_and(|i| i.bits() == 64) {
+                let pairs = left.0.values.bytes.chunks(8).zip(right.0.values.bytes.chunks(8));
+                difference.differing = pairs.filter(|(a, b)| a != b).count() as u64;
+            }
+            progress.advance(piece.len());
+            Ok((at, difference))
+        };
+    let state = || pipelines.map(|pipeline| (pipeline.worker(), Vec::new()));
+    pipelines[0].each(pieces, state, work, |(at, found)| {
         *rows[at].difference.get_or_insert_default() += found
     })?;
     Ok(rows)

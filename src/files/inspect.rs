@@ -147,11 +147,12 @@ pub fn inspect<'a>(
             Some(Target::Scheme(scheme)) => scheme.block,
             _ => Block::new(1, 1),
         };
-        pipeline.cut(tensors[at], block).pieces().map(move |piece| (at, target, piece))
+        pipeline.cut(tensors[at], block).pieces().map(move |piece| ((at, target), piece))
     });
     type State<'a> = (Worker<'a>, Vec<f64>, Vec<f64>);
     let work = |(worker, before, after): &mut State<'_>,
-                (at, target, piece): (usize, Option<usize>, Piece)| {
+                (at, target): (usize, Option<usize>),
+                piece: Piece| {
         worker.numbers(tensors[at], piece, before)?;
         progress.advance(piece.len());
         let Some(target) = target else { return Ok((at, Finding::Range(Range::of(before)))) };
@@ -176,7 +177,7 @@ pub fn inspect<'a>(
         Finding::Range(range) => found[at].range += &range,
         Finding::Trial(target, trial) => found[at].trials[target] += trial,
     };
-    pipeline.run(pieces, || Ok((pipeline.worker(), Vec::new(), Vec::new())), work, collect)?;
+    pipeline.each(pieces, || (pipeline.worker(), Vec::new(), Vec::new()), work, collect)?;
     Ok(found)
 }
 

@@ -51,6 +51,12 @@ pub fn pretty(value: &Value) -> String {
     NON_FINITE.iter().fold(format!("{value:#}\n"), |text, word| text.replace(&marked(word), word))
 }
 
+/// Appends a value and the byte after it. Long lists are written so, as a tree takes far more room.
+pub fn push_json(text: &mut Vec<u8>, value: &(impl serde::Serialize + ?Sized), then: u8) {
+    serde_json::to_writer(&mut *text, value).expect("strings and integers go into a vector");
+    text.push(then);
+}
+
 /// Reads an object's entries one at a time, up to the limit on tensors.
 pub fn each_entry<'de, A: MapAccess<'de>>(
     mut map: A,

@@ -1,12 +1,11 @@
 //! The header of a safetensors file.
 
-use std::io::{BufReader, Read, Write};
-use std::{cmp::Reverse, fmt, path::Path};
+use std::{borrow::Cow, cmp::Reverse, fmt, io::Read, path::Path};
 
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 
 use super::error::{Context, Error, Result};
-use super::json::{self, Axes, Entries};
+use super::json::{self, Axes, Entries, push_json};
 use super::stored::{self, MAX_TENSORS, Metadata, Stored};
 use crate::Format;
 
@@ -42,14 +41,15 @@ pub fn dtype(format: Format) -> Option<&'static str> {
     DTYPES.iter().find(|(_, known)| *known == format).map(|(name, _)| *name)
 }
 
-#[derive(serde::Deserialize)]
-struct Entry {
-    dtype: String,
-    shape: Axes,
+#[derive(serde::Deserialize, serde::Serialize)]
+struct Entry<'a, Shape> {
+    #[serde(borrow)]
+    dtype: Cow<'a, str>,
+    shape: Shape,
     data_offsets: (u64, u64),
 }
 
-impl Entry {
+impl Entry<'_, Axes> {
     fn check(self, name: String) -> Result<Stored, String> {
         let Self { dtype, shape: Axes(axes), data_offsets: (start, end) } = self;
         let Some(&(_, format)) = DTYPES.iter().find(|(known, _)| *known == dtype) else {
@@ -78,7 +78,9 @@ impl<'de> Visitor<'de> for Header {
     fn visit_map<A: MapAccess<'de>>(mut self, map: A) -> Result<Self, A::Error> {
         json::each_entry(map, |name, map| {
             if name != "__metadata__" {
-                self.0.push(map.next_value::<Entry>()?.check(name).map_err(de::Error::custom)?);
+                self.0.push(
+                    map.next_value::<Entry<'_, Axes>>()?.check(name).map_err(de::Error::custom)?,
+                );
             } else if let Some(Entries(entries)) = map.next_value()? {
                 self.1.extend(entries);
             }
@@ -108,7 +110,9 @@ pub fn read(path: &Path, mut file: impl Read, size: u64) -> Result<(Vec<Stored>,
     if length > size - 8 {
         return invalid(format!("it is truncated: its header claims {length} of {size} bytes"));
     }
-    let mut parser = serde_json::Deserializer::from_reader(BufReader::new(file.take(length)));
+    let mut text = Vec::new();
+    file.take(length).read_to_end(&mut text).reading(path)?;
+    let mut parser = serde_json::Deserializer::from_slice(&text);
     let header = parser.deserialize_map(Header::default()).and_then(|h| parser.end().map(|()| h));
     let Header(mut arrays, metadata) =
         header.map_err(|error| Error::invalid(path, format!("invalid header: {error}")))?;
@@ -148,22 +152,25 @@ pub fn check(array: &Stored) -> Result<()> {
 pub fn lay_out(mut arrays: Vec<&mut Stored>, metadata: &Metadata) -> Result<Vec<u8>> {
     // With the widest first, every tensor is aligned to its elements, as memory maps need.
     arrays.sort_by_key(|array| Reverse(array.format.storage_bits().max(8)));
-    let quoted = |text: &str| serde_json::Value::from(text);
     let mut header = b"\0\0\0\0\0\0\0\0{".to_vec();
     if !metadata.is_empty() {
-        let pairs = metadata.iter().map(|(k, v)| format!("{}:{}", quoted(k), quoted(v)));
-        let _ = write!(header, r#""__metadata__":{{{}}},"#, pairs.collect::<Vec<_>>().join(","));
+        header.extend(br#""__metadata__":{"#);
+        for (key, value) in metadata {
+            push_json(&mut header, key, b':');
+            push_json(&mut header, value, b',');
+        }
+        header.pop();
+        header.extend(b"},");
     }
     let mut end = 0;
     for array in &mut arrays {
         check(array)?;
         (array.offset, end) = (end, end + array.bytes());
-        let (name, dtype) = (quoted(&array.name), dtype(array.format).unwrap_or_default());
-        let (shape, start) = (serde_json::json!(array.axes), array.offset);
-        let _ = write!(
-            header,
-            r#"{name}:{{"dtype":"{dtype}","shape":{shape},"data_offsets":[{start},{end}]}},"#
-        );
+        let (Stored { name, axes, offset, .. }, dtype) =
+            (&**array, dtype(array.format).unwrap_or_default());
+        let entry = Entry { dtype: dtype.into(), shape: axes, data_offsets: (*offset, end) };
+        push_json(&mut header, name, b':');
+        push_json(&mut header, &entry, b',');
     }
     header.pop_if(|last| *last == b',');
     header.push(b'}');

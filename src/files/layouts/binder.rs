@@ -55,7 +55,7 @@ impl<'a> Binder<'a> {
 
     /// The array of this name, unless it has a role.
     pub fn find(&self, stem: &str, suffix: &str) -> Option<&'a Stored> {
-        let &at = self.by_name.get(&*format!("{stem}{suffix}"))?;
+        let &at = self.by_name.get(&*[stem, suffix].concat())?;
         matches!(self.roles[at], Role::Plain).then(|| &self.arrays[at])
     }
 

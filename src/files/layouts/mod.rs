@@ -119,7 +119,7 @@ pub fn recognise(checkpoint: &mut Checkpoint, arrays: Vec<Stored>) -> Result<()>
 
 /// The first name that comes twice.
 pub fn repeated<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = std::collections::HashSet::with_capacity(names.size_hint().0);
     names.find(|name| !seen.insert(*name))
 }
 

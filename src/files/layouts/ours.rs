@@ -1,10 +1,8 @@
 //! The layout that we write: compressed-tensors' arrays, and a record of them in the header.
 
-use serde_json::json;
-
 use super::{Binder, Layout};
 use crate::files::error::Result;
-use crate::files::json::{Axes, Entries};
+use crate::files::json::{Axes, Entries, push_json};
 use crate::files::safetensors;
 use crate::files::stored::{self, Stored};
 use crate::{Block, Format, Scale, Scheme, Shape};
@@ -15,13 +13,13 @@ const VERSION: u64 = 1;
 
 #[derive(serde::Deserialize)]
 struct Record {
-    tensors: Entries<Recorded>,
+    tensors: Entries<Recorded<Axes>>,
 }
 
-#[derive(serde::Deserialize)]
-struct Recorded {
+#[derive(serde::Deserialize, serde::Serialize)]
+struct Recorded<Shape> {
     scheme: String,
-    shape: Axes,
+    shape: Shape,
 }
 
 fn layout(scheme: Scheme) -> Layout {
@@ -42,7 +40,7 @@ pub fn stores_like(a: Scheme, b: Scheme) -> bool {
 /// The arrays that hold a quantized tensor: codes, scales and, for NVFP4, the global scale.
 pub fn arrays(name: &str, axes: &[u64], scheme: Scheme) -> Vec<Stored> {
     let (layout, shape) = (layout(scheme), Shape::of(axes));
-    let array = |suffix: &str, format, axes| Stored::new(format!("{name}{suffix}"), format, axes);
+    let array = |suffix: &str, format, axes| Stored::new([name, suffix].concat(), format, axes);
     let keeps_rows = stores_like(scheme, Scheme::MXFP4) || stores_like(scheme, Scheme::NVFP4);
     let (format, axes) = match axes {
         _ if layout.codes.is_empty() => (scheme.element, axes.to_vec()),
@@ -70,12 +68,14 @@ pub fn arrays(name: &str, axes: &[u64], scheme: Scheme) -> Vec<Stored> {
 pub fn record<'a>(
     tensors: impl Iterator<Item = (&'a str, &'a [u64], Scheme)>,
 ) -> Option<(String, String)> {
-    let entries = tensors.map(|(name, axes, scheme)| {
-        format!("{}:{}", json!(name), json!({ "scheme": scheme.to_string(), "shape": axes }))
-    });
-    let entries = entries.collect::<Vec<_>>().join(",");
-    let text = format!(r#"{{"version":{VERSION},"tensors":{{{entries}}}}}"#);
-    (!entries.is_empty()).then(|| (KEY.to_owned(), text))
+    let mut text = format!(r#"{{"version":{VERSION},"tensors":{{"#).into_bytes();
+    for (name, shape, scheme) in tensors {
+        push_json(&mut text, name, b':');
+        push_json(&mut text, &Recorded { scheme: scheme.to_string(), shape }, b',');
+    }
+    text.pop_if(|last| *last == b',')?;
+    text.extend(b"}}");
+    Some((KEY.to_owned(), String::from_utf8(text).ok()?))
 }
 
 /// Binds the tensors that the headers' records describe.

@@ -1,7 +1,7 @@
 //! Converting the tensors of one shard.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::{path::Path, ptr};
 
 use super::writer::{OutputFile, Writer};
 use crate::files::error::{Context, Error, Result};
@@ -17,7 +17,7 @@ pub struct Converter<'a> {
     groups: HashMap<(&'a str, usize), Group<'a>>,
 }
 
-type Group<'a> = (Vec<Survey<'a>>, Option<f32>);
+type Group<'a> = (Vec<&'a Step<'a>>, Option<f32>);
 
 /// What the step is scaled by on its way, if anything.
 fn scheme_of(step: &Step<'_>) -> Option<Scheme> {
@@ -31,13 +31,9 @@ impl<'a> Converter<'a> {
     pub fn new(plan: &'a Plan<'a>, pipeline: Pipeline<'a>) -> Self {
         let mut groups = HashMap::<_, (Vec<_>, _)>::new();
         for step in &plan.steps {
-            let scheme = scheme_of(step).filter(|scheme| scheme.scale == Scale::Nvfp4);
-            if let Some((scheme, group)) = scheme.zip(fused_group(step.tensor)) {
-                groups.entry(group).or_default().0.push(Survey {
-                    tensor: step.tensor,
-                    scheme,
-                    blocks: false,
-                });
+            let is_nvfp4 = scheme_of(step).is_some_and(|scheme| scheme.scale == Scale::Nvfp4);
+            if let Some(group) = fused_group(step.tensor).filter(|_| is_nvfp4) {
+                groups.entry(group).or_default().0.push(step);
             }
         }
         Self { plan, pipeline, groups }
@@ -56,36 +52,37 @@ impl<'a> Converter<'a> {
             pipeline.cut(step.tensor, block).pieces().map(move |piece| (at, piece))
         });
         let state = || Ok((pipeline.worker(), file.writer().writing(shown)?));
-        let work = |(worker, writer): &mut (Worker<'_>, Writer<'_>),
-                    (at, piece): (usize, Piece)| {
-            let step = &steps[at];
-            let losses = transform(worker, step, piece, &maxima[at])?;
-            store(worker, writer, step, piece).writing(shown)?;
-            pipeline.progress.advance(piece.len());
-            Ok((at, losses))
+        let work = |(worker, writer): &mut (Worker<'_>, Writer<'_>), batch: Vec<(usize, Piece)>| {
+            let mut losses = Vec::with_capacity(batch.len());
+            for &(at, piece) in &batch {
+                losses.push((at, transform(worker, &steps[at], piece, &maxima[at])?));
+                store(worker, writer, &steps[at], piece).writing(shown)?;
+            }
+            writer.flush().writing(shown)?;
+            pipeline.progress.advance(batch.iter().map(|(_, piece)| piece.len()).sum());
+            Ok(losses)
         };
         let mut losses = vec![Losses::default(); steps.len()];
-        pipeline.run(pieces, state, work, |(at, lost)| losses[at] += lost)?;
+        let collect = |batch: Vec<_>| batch.into_iter().for_each(|(at, lost)| losses[at] += lost);
+        pipeline.run(pipeline.batches(pieces), state, work, collect)?;
         file.finish().writing(shown)?;
         Ok(losses)
     }
 
     /// Each step's maxima. A fused group may reach into other shards.
     fn maxima(&mut self, steps: &[Step<'a>]) -> Result<Vec<Maxima>> {
-        let own = steps.iter().filter_map(|step| {
-            Some(Survey { tensor: step.tensor, scheme: scheme_of(step)?, blocks: true })
-        });
-        let mut surveys: Vec<_> = own.collect();
-        let file = |tensor: &Tensor| tensor.data.file;
-        let here = steps.first().zip(steps.last()).map(|(a, b)| file(a.tensor)..=file(b.tensor));
+        let needed = |step: &Step<'a>, blocks| {
+            Some(Survey { tensor: step.tensor, scheme: scheme_of(step)?, blocks })
+        };
+        let mut surveys: Vec<_> = steps.iter().filter_map(|step| needed(step, true)).collect();
         for step in steps {
             let group = fused_group(step.tensor).and_then(|group| self.groups.get_mut(&group));
             if let Some((members, amax @ None)) = group {
                 *amax = Some(0.0);
-                let elsewhere = |member: &&Survey<'_>| {
-                    here.as_ref().is_none_or(|here| !here.contains(&file(member.tensor)))
-                };
-                surveys.extend(members.iter().filter(elsewhere));
+                let here = steps.as_ptr_range();
+                let elsewhere =
+                    members.iter().filter(|&&step| !here.contains(&ptr::from_ref(step)));
+                surveys.extend(elsewhere.filter_map(|step| needed(step, false)));
             }
         }
         let found = survey(self.pipeline, &surveys, refuse_non_finite)?;

@@ -30,7 +30,7 @@ impl<'a> OutputFile<'a> {
     /// A handle for one thread.
     pub fn writer(&self) -> io::Result<Writer<'_>> {
         let file = File::options().read(true).write(true).open(self.path)?;
-        Ok(Writer { output: self, file, scratch: Vec::new() })
+        Ok(Writer { output: self, file, pending: Vec::new() })
     }
 
     pub fn finish(self) -> io::Result<()> {
@@ -60,7 +60,8 @@ fn start_writeback(file: &File) {
 pub struct Writer<'a> {
     output: &'a OutputFile<'a>,
     file: File,
-    scratch: Vec<u8>,
+    /// Small writes that wait for their neighbours: where each run starts, and its bytes.
+    pending: Vec<(u64, Vec<u8>)>,
 }
 
 impl Writer<'_> {
@@ -72,40 +73,58 @@ impl Writer<'_> {
         range: Range<u64>,
         codes: &[u8],
     ) -> io::Result<()> {
-        let (start, end) = (range.start * u64::from(bits), range.end * u64::from(bits));
-        let Self { output, file, scratch } = self;
-        let write_at = |file: &mut File, at: u64, bytes: &[u8]| {
-            const BATCH: u64 = 8 << 20;
-            file.seek(SeekFrom::Start(array.offset + at))?;
-            file.write_all(bytes)?;
-            let before = output.written.fetch_add(bytes.len() as u64, Ordering::Relaxed);
-            if before % BATCH + bytes.len() as u64 >= BATCH {
-                start_writeback(file);
-            }
-            Ok(())
-        };
-        scratch.clear();
         if array.encoding.spread {
-            scratch.extend(
-                (0..range.end - range.start).map(|at| packing::read(codes, bits, at) as u8),
-            );
-            return write_at(file, range.start, scratch);
-        } else if start % 8 == 0 && end % 8 == 0 {
-            return write_at(file, start / 8, codes);
+            let spread =
+                (0..range.end - range.start).map(|at| packing::read(codes, bits, at) as u8);
+            return self.write_soon(array.offset + range.start, &spread.collect::<Vec<_>>());
+        }
+        let (start, end) = (range.start * u64::from(bits), range.end * u64::from(bits));
+        let offset = array.offset + start / 8;
+        if start % 8 == 0 && end % 8 == 0 {
+            return self.write_soon(offset, codes);
         }
         let pairs = codes.iter().chain(&[0]).zip([0].iter().chain(codes));
-        scratch.extend(
-            pairs.map(|(&high, &low)| (u16::from_le_bytes([low, high]) << (start % 8) >> 8) as u8),
-        );
-        scratch.truncate((end.div_ceil(8) - start / 8) as usize);
+        let shifted =
+            pairs.map(|(&high, &low)| (u16::from_le_bytes([low, high]) << (start % 8) >> 8) as u8);
+        let mut shifted: Vec<_> = shifted.take((end.div_ceil(8) - start / 8) as usize).collect();
         // The file starts out as zeros, so a neighbour's bits are there or will be added likewise.
-        let _seams = output.seams.lock().unwrap_or_else(PoisonError::into_inner);
-        for at in [0, scratch.len() - 1] {
+        let _seams = self.output.seams.lock().unwrap_or_else(PoisonError::into_inner);
+        for at in [0, shifted.len() - 1] {
             let mut byte = [0];
-            file.seek(SeekFrom::Start(array.offset + start / 8 + at as u64))?;
-            file.read_exact(&mut byte)?;
-            scratch[at] |= byte[0];
+            self.file.seek(SeekFrom::Start(offset + at as u64))?;
+            self.file.read_exact(&mut byte)?;
+            shifted[at] |= byte[0];
         }
-        write_at(file, start / 8, scratch)
+        self.write_now(offset, &shifted)
+    }
+
+    fn write_soon(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        const SMALL: usize = 16 << 10;
+        if bytes.len() > SMALL {
+            return self.write_now(offset, bytes);
+        }
+        // Codes, scales and copied tensors each have their own part of the file.
+        let mut recent = self.pending.iter_mut().rev().take(4);
+        match recent.find(|(start, run)| start + run.len() as u64 == offset) {
+            Some((_, run)) => run.extend(bytes),
+            None => self.pending.push((offset, bytes.to_vec())),
+        }
+        Ok(())
+    }
+
+    /// Writes what is waiting.
+    pub fn flush(&mut self) -> io::Result<()> {
+        std::mem::take(&mut self.pending).iter().try_for_each(|(at, run)| self.write_now(*at, run))
+    }
+
+    fn write_now(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        const BATCH: u64 = 8 << 20;
+        self.file.seek(SeekFrom::Start(offset))?;
+        self.file.write_all(bytes)?;
+        let before = self.output.written.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        if before % BATCH + bytes.len() as u64 >= BATCH {
+            start_writeback(&self.file);
+        }
+        Ok(())
     }
 }

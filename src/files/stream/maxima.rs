@@ -54,12 +54,15 @@ pub fn survey(
         }
         maxima.push(Maxima { tensor: 0.0, blocks: vec![0.0; count as usize] });
         if split || scheme.scale == Scale::Nvfp4 {
-            to_read.push((at, cut, if split { scheme } else { scheme.block(Block::TENSOR) }));
+            to_read.push((at, split));
         }
     }
-    let pieces =
-        to_read.iter().flat_map(|&(at, cut, scheme)| cut.pieces().map(move |p| (at, p, scheme)));
-    let work = |worker: &mut Worker<'_>, (at, piece, scheme): (usize, Piece, Scheme)| {
+    let pieces = to_read.iter().flat_map(|&(at, split)| {
+        let Survey { tensor, scheme, .. } = surveys[at];
+        let wanted = if split { scheme } else { scheme.block(Block::TENSOR) };
+        pipeline.cut(tensor, scheme.block).pieces().map(move |piece| ((at, wanted), piece))
+    });
+    let work = |worker: &mut Worker<'_>, (at, scheme): (usize, Scheme), piece| {
         let tensor = surveys[at].tensor;
         worker.load(tensor, piece)?;
         let found =
@@ -78,7 +81,7 @@ pub fn survey(
             .zip(found)
             .for_each(|(known, new)| *known = larger(*known, new));
     };
-    pipeline.run(pieces, || Ok(pipeline.worker()), work, collect)?;
+    pipeline.each(pieces, || pipeline.worker(), work, collect)?;
     Ok(maxima)
 }
 

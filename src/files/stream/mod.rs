@@ -74,6 +74,39 @@ impl<'a> Pipeline<'a> {
         Cut::new(tensor.shape(), block, piece)
     }
 
+    /// Puts small pieces together, so that a thread takes a run of neighbours at a time.
+    pub fn batches<T>(
+        &self,
+        mut pieces: impl Iterator<Item = (T, Piece)>,
+    ) -> impl Iterator<Item = Vec<(T, Piece)>> {
+        const MOST: usize = 256;
+        let enough = self.piece / 2;
+        std::iter::from_fn(move || {
+            let (mut batch, mut elements) = (Vec::new(), 0);
+            while elements < enough && batch.len() < MOST {
+                let Some((item, piece)) = pieces.next() else { break };
+                elements += piece.len();
+                batch.push((item, piece));
+            }
+            (!batch.is_empty()).then_some(batch)
+        })
+    }
+
+    /// As [`run`](Self::run), for work on one piece at a time.
+    pub fn each<T, State, Done: Send>(
+        &self,
+        pieces: impl Iterator<Item = (T, Piece)> + Send,
+        state: impl Fn() -> State + Sync,
+        work: impl Fn(&mut State, T, Piece) -> Result<Done> + Sync,
+        mut collect: impl FnMut(Done) + Send,
+    ) -> Result<()> {
+        let on_batch = |state: &mut State, batch: Vec<_>| {
+            batch.into_iter().map(|(item, piece)| work(state, item, piece)).collect()
+        };
+        let collect = |batch: Vec<Done>| batch.into_iter().for_each(&mut collect);
+        self.run(self.batches(pieces), || Ok(state()), on_batch, collect)
+    }
+
     pub fn worker(&self) -> Worker<'a> {
         Worker::new(self.input, self.device)
     }
