@@ -9,6 +9,9 @@ use super::error::{Context, Error, Result};
 use super::input::file_size;
 use super::stored::{MAX_AXES, MAX_TENSORS};
 
+/// The most text that is parsed into a tree of values, which takes many times its size.
+pub const MAX_TREE: u64 = 16 << 20;
+
 /// Python writes these bare, and Mamba's configs hold one. While parsed they are marked strings.
 const NON_FINITE: [&str; 3] = ["-Infinity", "Infinity", "NaN"];
 
@@ -28,6 +31,14 @@ pub fn read<T: DeserializeOwned>(path: &Path, limit: u64) -> Result<T> {
     serde_json::from_str(text)
         .or_else(|_| serde_json::from_str(&mark_non_finite(text)))
         .map_err(|error| Error::invalid(path, format!("invalid JSON: {error}")))
+}
+
+/// Parses JSON that is held in a header or an index.
+pub fn tree<T: DeserializeOwned>(text: &[u8]) -> Result<T, String> {
+    match text.len() as u64 {
+        size if size > MAX_TREE => Err(format!("it has {size} bytes, and the limit is {MAX_TREE}")),
+        _ => serde_json::from_slice(text).map_err(|error| error.to_string()),
+    }
 }
 
 fn mark_non_finite(mut rest: &str) -> String {

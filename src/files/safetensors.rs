@@ -66,7 +66,7 @@ impl Entry<'_, Axes> {
 }
 
 #[derive(Default)]
-struct Header(Vec<Stored>, Metadata);
+struct Header(Vec<Stored>, Option<Metadata>);
 
 impl<'de> Visitor<'de> for Header {
     type Value = Self;
@@ -81,8 +81,10 @@ impl<'de> Visitor<'de> for Header {
                 self.0.push(
                     map.next_value::<Entry<'_, Axes>>()?.check(name).map_err(de::Error::custom)?,
                 );
-            } else if let Some(Entries(entries)) = map.next_value()? {
-                self.1.extend(entries);
+            } else if self.1.is_some() {
+                return Err(de::Error::duplicate_field("__metadata__"));
+            } else {
+                self.1 = map.next_value::<Option<Entries<_>>>()?.map(|entries| entries.0);
             }
             Ok(())
         })?;
@@ -129,7 +131,7 @@ pub fn read(path: &Path, mut file: impl Read, size: u64) -> Result<(Vec<Stored>,
     match size - 8 - length {
         has if has < end => invalid(format!("it is truncated: {has} of {end} bytes of data")),
         has if has > end => invalid(format!("{} bytes follow its last tensor", has - end)),
-        _ => Ok((arrays, metadata)),
+        _ => Ok((arrays, metadata.unwrap_or_default())),
     }
 }
 

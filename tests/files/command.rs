@@ -146,18 +146,16 @@ fn the_gpu_writes_the_same_bytes_as_the_cpu() {
     }
 }
 
-/// A model whose second shard is large: 256 MiB of zeros, which take no room on most disks.
-fn slow_model() -> Scratch {
+/// A model whose second shard is `bytes` of zeros, which take no room on most disks.
+fn slow_model(bytes: u64) -> Scratch {
     let dir = Scratch::new();
     dir.save_model("in", &json!({}), &named([("a", weights(&[8], 0)), ("b", weights(&[8], 1))]), 2);
-    let header = with_header(
-        r#"{"b":{"dtype":"F64","shape":[33554432],"data_offsets":[0,268435456]}}"#,
-        &[],
-    );
+    let entry = json!({ "dtype": "F64", "shape": [bytes / 8], "data_offsets": [0, bytes] });
+    let header = with_header(&json!({ "b": entry }).to_string(), &[]);
     let shard = format!("in/{}", shard_name(1, 2));
     dir.write(&shard, &header);
     let file = std::fs::File::options().write(true).open(dir.path(&shard)).unwrap();
-    file.set_len(header.len() as u64 + (1 << 28)).unwrap();
+    file.set_len(header.len() as u64 + bytes).unwrap();
     dir
 }
 
@@ -173,7 +171,7 @@ fn started(dir: &Scratch, words: &str, file: &str) -> std::process::Child {
 
 #[test]
 fn a_killed_run_leaves_no_output_and_resumes() {
-    let (dir, convert) = (slow_model(), "convert in out --to e4m3 --device cpu");
+    let (dir, convert) = (slow_model(1 << 30), "convert in out --to e4m3 --device cpu");
     let mut child = started(&dir, convert, &format!(".out.partial/new/{}", shard_name(1, 2)));
     child.kill().unwrap();
     assert!(!child.wait().unwrap().success());
@@ -185,13 +183,14 @@ fn a_killed_run_leaves_no_output_and_resumes() {
         found["a"].bytes,
         cast(&weights(&[8], 0).floats(), narrowcast::Format::FLOAT8_E4M3FN)
     );
-    assert!(found["b"].bytes == vec![0; 1 << 25]);
+    assert!(found["b"].bytes == vec![0; 1 << 27]);
 }
 
 #[cfg(unix)]
 #[test]
 fn ctrl_c_leaves_the_old_file_and_nothing_else() {
-    let (dir, convert) = (slow_model(), "convert in out.safetensors --to f64 --device cpu --force");
+    let (dir, convert) =
+        (slow_model(1 << 32), "convert in out.safetensors --to fp4 --device cpu --force");
     dir.write("out.safetensors", "old");
     let child = started(&dir, convert, ".out.safetensors.partial/new");
     let interrupt = format!("kill -INT {}", child.id());
@@ -205,7 +204,7 @@ fn ctrl_c_leaves_the_old_file_and_nothing_else() {
 #[cfg(unix)]
 #[test]
 fn a_full_disk_leaves_no_output_and_keeps_finished_shards() {
-    let dir = slow_model();
+    let dir = slow_model(1 << 20);
     for output in ["out.safetensors", "out"] {
         let mut limited = Command::new("sh");
         let script =

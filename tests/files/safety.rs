@@ -187,6 +187,7 @@ fn a_header_that_lies_or_passes_a_limit_is_refused() {
         (file(&[entry("w", "1", 0, 4), entry("w", "1", 4, 8)]), "holds w twice"),
         (file(&[entry("w", &format!("{}2", "1,".repeat(64)), 0, 8)]), "limit of 64"),
         (file(&[entry("w", "2", 0, 8).replace("F32", "F33")]), "unknown dtype F33"),
+        (file(&vec![r#""__metadata__":{}"#.to_owned(); 2]), "duplicate field"),
         (file(&[metadata]), "limit of 1000000"),
     ] {
         dir.write("in.safetensors", bytes);

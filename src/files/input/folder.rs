@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::{fs, path::Path};
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, value::RawValue};
 
 use super::{Shard, open_file};
 use crate::files::error::{Context, Error, Result};
@@ -15,7 +15,6 @@ pub const CONFIG: &str = "config.json";
 pub const MODELOPT_CONFIG: &str = "hf_quant_config.json";
 const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
-const MAX_CONFIG: u64 = 16 << 20;
 
 #[derive(Debug)]
 pub struct Folder {
@@ -29,7 +28,7 @@ pub struct Folder {
 
 #[derive(serde::Deserialize)]
 struct Index {
-    metadata: Option<Map<String, Value>>,
+    metadata: Option<Box<RawValue>>,
     weight_map: Entries<String>,
 }
 
@@ -42,7 +41,9 @@ impl Folder {
             names.extend(name.filter(|name| !name.starts_with('.')));
         }
         let config = |name: &str| match names.contains(name) {
-            true => json::read(&path.join(name), MAX_CONFIG).map(|map| Some(Value::Object(map))),
+            true => {
+                json::read(&path.join(name), json::MAX_TREE).map(|map| Some(Value::Object(map)))
+            }
             false => Ok(None),
         };
         let (config, modelopt_config) = (config(CONFIG)?, config(MODELOPT_CONFIG)?);
@@ -122,7 +123,10 @@ impl Folder {
             return invalid(format!("it does not list {WEIGHTS}; remove the one that is stale"));
         }
         self.shards.extend(shards.into_iter().cloned());
-        self.index = Some((index_name, metadata.unwrap_or_default()));
+        let metadata = metadata.map_or(Ok(Map::new()), |text| json::tree(text.get().as_bytes()));
+        let metadata =
+            metadata.map_err(|why| Error::invalid(&index_path, format!("its metadata: {why}")))?;
+        self.index = Some((index_name, metadata));
         Ok(entries)
     }
 }

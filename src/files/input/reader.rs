@@ -1,13 +1,11 @@
 //! Reading any run of an array's elements as packed, little-endian, row-major codes.
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
-use std::ops::Range;
+use std::{fs::File, io, ops::Range};
 
 use super::Shard;
 use crate::files::error::{Context, Error, Result};
 use crate::files::stored::Stored;
-use crate::{Cast, Format, Values, packing};
+use crate::{Cast, Format, Values};
 
 /// One thread's view of a checkpoint's files.
 pub struct Reader<'a> {
@@ -30,10 +28,7 @@ impl<'a> Reader<'a> {
             self.open.truncate(3);
             self.open.insert(0, (array.file, File::open(path).reading(path)?));
         }
-        let file = &mut self.open[slot.unwrap_or(0)].1;
-        file.seek(SeekFrom::Start(array.offset + at))
-            .and_then(|_| file.read_exact(out))
-            .reading(path)
+        read_at(&self.open[slot.unwrap_or(0)].1, array.offset + at, out).reading(path)
     }
 
     /// Reads the elements in `range`.
@@ -102,9 +97,13 @@ impl<'a> Reader<'a> {
             let problem = format!("the byte {byte:#04X} is not a code of {format}; check --from");
             return Err(Error::invalid(&self.shards[array.file].path, problem));
         }
-        for at in 0..len {
-            let code = codes[at as usize] & mask;
-            packing::append(codes, format.bits(), at, code.into());
+        // Eight codes at a time make whole bytes. Each word's spare zeros are overwritten by the next.
+        let bits = format.bits() as usize;
+        codes.resize(codes.len().next_multiple_of(8), 0);
+        for group in 0..codes.len() / 8 {
+            let eight = codes[group * 8..][..8].iter().rev();
+            let word = eight.fold(0u64, |word, code| word << bits | u64::from(code & mask));
+            codes[group * bits..][..8].copy_from_slice(&word.to_le_bytes());
         }
         codes.truncate(format.bytes_for(len) as usize);
         Ok(())
@@ -119,7 +118,7 @@ impl<'a> Reader<'a> {
         out: &mut Vec<u8>,
     ) -> Result<()> {
         // Reading through a small gap is cheaper than another system call.
-        const GAP: u64 = 4096;
+        const GAP: u64 = 2048;
         const WINDOW: u64 = 256 << 10;
         out.clear();
         let mut window = std::mem::take(&mut self.window);
@@ -161,7 +160,9 @@ impl<'a> Reader<'a> {
             let offset = |place: &u32| {
                 (run_of(column + u64::from(*place)) * first_axis + row) * width as u64
             };
-            places.sort_by_cached_key(offset);
+            if array.axes.len() > 2 {
+                places.sort_by_cached_key(offset);
+            }
             let offsets: Vec<_> = places.iter().map(offset).collect();
             self.gather(array, &offsets, rows as usize * width, &mut gathered)?;
             let out = &mut out[(at - range.start) as usize * width..];
@@ -170,6 +171,18 @@ impl<'a> Reader<'a> {
         }
         Ok(())
     }
+}
+
+/// One system call, which counts when gathering.
+#[cfg(unix)]
+fn read_at(file: &File, offset: u64, out: &mut [u8]) -> io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, out, offset)
+}
+
+#[cfg(not(unix))]
+fn read_at(mut file: &File, offset: u64, out: &mut [u8]) -> io::Result<()> {
+    io::Seek::seek(&mut file, io::SeekFrom::Start(offset))?;
+    io::Read::read_exact(&mut file, out)
 }
 
 /// Makes the `wanted` elements of each run in `runs` a column of `out`: run `i` is column `places[i]`.

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Binder, Layout};
 use crate::files::error::Result;
-use crate::files::input::Folder;
+use crate::files::{input::Folder, json};
 use crate::{Block, Format};
 
 pub const COMFY_METADATA: &str = "_quantization_metadata";
@@ -157,8 +157,9 @@ pub(super) fn bind_comfy(binder: &mut Binder<'_>) -> Result<bool> {
         ..Layout::plain(scales, Block::TENSOR)
     };
     let parse = |binder: &Binder<'_>, name: &str, text: &[u8]| {
-        serde_json::from_slice::<Value>(text).map_err(|e| binder.unknown(&format!("{name}: {e}")))
+        json::tree::<Value>(text).map_err(|e| binder.unknown(&format!("{name}: {e}")))
     };
+    let format_of = |about: Value| about.get("format").unwrap_or(&about).to_string();
     let mut layers = std::collections::BTreeMap::new();
     let mut marked = false;
     let metadata = binder.checkpoint.shards.iter().flat_map(|shard| &shard.metadata);
@@ -168,7 +169,7 @@ pub(super) fn bind_comfy(binder: &mut Binder<'_>) -> Result<bool> {
         else {
             return Err(binder.unknown(&format!("{key} lists no layers")));
         };
-        layers.extend(listed.into_iter().map(|(layer, about)| (layer + ".", about)));
+        layers.extend(listed.into_iter().map(|(layer, about)| (layer + ".", format_of(about))));
         marked = true;
     }
     let mut scaled_fp8 = false;
@@ -179,17 +180,16 @@ pub(super) fn bind_comfy(binder: &mut Binder<'_>) -> Result<bool> {
                 let mut text = Vec::new();
                 binder.reader.codes(array, 8, 0..array.bytes().min(4096), &mut text)?;
                 let stem = &array.name[..array.name.len() - last.len()];
-                layers.insert(stem.to_owned(), parse(binder, &array.name, &text)?);
+                layers.insert(stem.to_owned(), format_of(parse(binder, &array.name, &text)?));
             }
             _ => continue,
         }
         binder.take_marker(array);
         marked = true;
     }
-    for (stem, about) in layers {
+    for (stem, format) in layers {
         // Its NVFP4 has ModelOpt's names, but another order of nibbles and of scales.
-        let format = about.get("format").unwrap_or(&about);
-        if format != "float8_e4m3fn" && format != "float8_e5m2" {
+        if !matches!(format.trim_matches('"'), "float8_e4m3fn" | "float8_e5m2") {
             return Err(binder.unknown(&format!("{stem}weight is in ComfyUI's {format}")));
         }
         binder.bind(&stem, &layout("weight_scale"))?;

@@ -36,17 +36,20 @@ const ACTIVATION_SCALES: &[&str] = &[
     "scale_input",
     "output_scale",
     "output_zero_point",
+    "q_scale",
     "k_scale",
     "v_scale",
     "kv_scale",
+    "q_zero_point",
     "k_zero_point",
     "v_zero_point",
 ];
 
-/// Whether `array` calibrates a quantized model's activations or KV cache.
-pub fn is_activation_scale(array: &Stored) -> bool {
+/// Whether `array` calibrates a quantized model's activations or KV cache. In a model that is not
+/// `quantized`, a vector of such a name is a weight.
+pub fn is_activation_scale(array: &Stored, quantized: bool) -> bool {
     let last = array.name.rsplit('.').next().unwrap_or_default();
-    ACTIVATION_SCALES.contains(&last) && array.elements() == 1
+    ACTIVATION_SCALES.contains(&last) && (quantized || array.elements() == 1)
 }
 
 fn could_be_codes(format: Format) -> bool {

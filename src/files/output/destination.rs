@@ -98,7 +98,7 @@ impl Destination {
             }
             _ if !self.force => self.refuse("exists; replace it with --force"),
             Kind::Folder => {
-                let manifest = json::read::<Manifest>(&self.path.join(MANIFEST), 16 << 20);
+                let manifest = json::read::<Manifest>(&self.path.join(MANIFEST), json::MAX_TREE);
                 let ours = manifest.map(|manifest| manifest.files).unwrap_or_default();
                 self.check_ours(
                     Path::new(""),

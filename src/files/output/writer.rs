@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use crate::files::stored::Stored;
-use crate::packing;
 
 /// A new file of its final size.
 pub struct OutputFile<'a> {
@@ -57,6 +56,15 @@ fn start_writeback(file: &File) {
     let _ = file;
 }
 
+/// Packed codes, one to a byte, padded to a multiple of eight.
+fn spread(codes: &[u8], bits: u32) -> Vec<u8> {
+    let eights = codes.chunks(bits as usize).map(|bytes| {
+        let word = bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+        std::array::from_fn(|at| (word >> (at as u32 * bits)) as u8 & ((1 << bits) - 1))
+    });
+    eights.collect::<Vec<[u8; 8]>>().into_flattened()
+}
+
 pub struct Writer<'a> {
     output: &'a OutputFile<'a>,
     file: File,
@@ -74,9 +82,11 @@ impl Writer<'_> {
         codes: &[u8],
     ) -> io::Result<()> {
         if array.encoding.spread {
-            let spread =
-                (0..range.end - range.start).map(|at| packing::read(codes, bits, at) as u8);
-            return self.write_soon(array.offset + range.start, &spread.collect::<Vec<_>>());
+            let spread = spread(codes, bits);
+            return self.write_soon(
+                array.offset + range.start,
+                &spread[..(range.end - range.start) as usize],
+            );
         }
         let (start, end) = (range.start * u64::from(bits), range.end * u64::from(bits));
         let offset = array.offset + start / 8;

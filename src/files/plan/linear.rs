@@ -50,7 +50,8 @@ pub fn is_linear(tensor: &Tensor) -> bool {
     let name = tensor.name().to_ascii_lowercase();
     let is_weight = name.rsplit_once('.').is_none_or(|(_, last)| last.contains("weight"));
     let is_special = |part: &str| {
-        NOT_LINEAR.contains(&part) || ["emb", "norm", "bias"].iter().any(|word| part.contains(word))
+        let has_word = ["embed", "norm", "bias"].iter().any(|word| part.contains(word));
+        has_word || NOT_LINEAR.contains(&part) || part.split('_').any(|word| word == "emb")
     };
     // A bare `output` is the head in Meta's checkpoints, but a part of each layer in BERT's.
     let is_head = name == "output.weight";

@@ -45,7 +45,7 @@ pub fn select<'a>(
         input.markers.iter().map(|name| leave(name, "it marks the input's layout")).collect();
     let (mut steps, mut selected) = (Vec::with_capacity(picks.len()), 0);
     for (tensor, pick) in input.tensors.iter().zip(picks) {
-        if input.foreign && is_activation_scale(&tensor.data) {
+        if input.foreign && is_activation_scale(&tensor.data, true) {
             left.push(leave(tensor.name(), "it calibrates the activations of the input's layout"));
         } else if selector.selects(tensor, pick)? {
             steps.push(Step::new(tensor, selector.convert(tensor)?));
@@ -83,7 +83,7 @@ impl Selector<'_> {
     fn selects(&self, tensor: &Tensor, pick: Pick) -> Result<bool> {
         let pick = if self.input.kind.is_array() && pick != Pick::No { Pick::Named } else { pick };
         let (name, format) = (tensor.name(), tensor.format());
-        let is_scale = !self.input.kind.is_array() && is_activation_scale(&tensor.data);
+        let is_scale = !self.input.kind.is_array() && is_activation_scale(&tensor.data, false);
         let is_float = format.as_float().is_some() && !is_scale;
         let is_loadable =
             self.loadable.is_none_or(|config| is_float && linear::is_loadable(tensor, config));
