@@ -5,6 +5,8 @@ mod host;
 mod pieces;
 mod pipelines;
 mod resident;
+#[cfg(test)]
+mod tampered;
 mod transfer;
 mod wait;
 

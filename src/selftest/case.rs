@@ -56,7 +56,9 @@ impl Case {
         verb(cast, from, 0).check()?;
         let (from_part, to_part) = (from.part(), cast.format.part());
         let limit = if from_part.bits().min(to_part.bits()) <= 16 { 1 << 16 } else { 1 << 11 };
-        let codes = boundaries(from_part, to_part, limit, &mut Dice::new(0));
+        let mut codes = boundaries(from_part, to_part, limit, &mut Dice::new(0));
+        // Whole units need one kernel on a GPU, and not two.
+        codes.resize(codes.len().next_multiple_of(32), 0);
         let shape = Shape::new(1, codes.len() as u64);
         let operation = verb(cast, from, 0).on_parts().piece(0, shape);
         Ok(Self { operation, input: pack(from_part, &codes), scales: None })
@@ -73,6 +75,11 @@ impl Case {
     /// What the case does.
     pub fn operation(&self) -> Operation {
         self.operation
+    }
+
+    /// The packed input elements.
+    pub fn input(&self) -> &[u8] {
+        &self.input
     }
 
     /// Scales to read: mostly those of real blocks and, for seeds 0 and 1, some of any bits.

@@ -1,0 +1,138 @@
+//! Every fault gives a right result or a clear error.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::task::{Context, Waker};
+
+use narrowcast::{
+    Buffers, Cast, Check, Device, Error, Format, Gpu, Job, Operation, Scheme, Shape, wgpu,
+};
+
+use crate::rig::{self, gpus};
+
+const FP8: Cast = Cast::to(Format::FLOAT8_E4M3FN);
+
+fn assert_converts(gpu: &Gpu, values: &[f32]) {
+    let expected = narrowcast::convert_to_vec::<u8>(FP8, values).unwrap();
+    assert!(gpu.clone().cross_check(Check::Off).convert_to_vec(FP8, values).unwrap() == expected);
+}
+
+#[test]
+fn an_unknown_name_lists_the_adapters() {
+    let error = Device::open("no such adapter", Check::Full).unwrap_err().to_string();
+    assert!(error.contains(&rig::ADAPTERS[0].get_info().name), "{error}");
+}
+
+#[test]
+fn the_async_path_works_from_another_thread() {
+    let values = rig::values(30_000, 1);
+    for gpu in rig::open(rig::tiny(1 << 16)) {
+        let mut codes = vec![0u8; values.len()];
+        let future = gpu.run_async(Job::convert(FP8, &values, &mut codes).unwrap());
+        let losses = std::thread::scope(|scope| scope.spawn(|| pollster::block_on(future)).join());
+        assert!(
+            (codes, losses.unwrap().unwrap()) == narrowcast::convert_to_vec(FP8, &values).unwrap()
+        );
+    }
+}
+
+#[test]
+fn a_dropped_future_leaves_the_gpu_usable() {
+    let values = rig::values(200_000, 2);
+    for gpu in rig::open(rig::tiny(1 << 16)) {
+        for polls in 1..4 {
+            let mut codes = vec![0u8; values.len()];
+            let mut future = pin!(gpu.run_async(Job::convert(FP8, &values, &mut codes).unwrap()));
+            (0..polls)
+                .any(|_| future.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready());
+        }
+        assert_converts(&gpu, &values[..9000]);
+    }
+}
+
+#[test]
+fn a_device_lost_midway_is_an_error() {
+    let values = rig::values(1 << 20, 3);
+    for gpu in rig::open(rig::tiny(1 << 16)) {
+        let mut codes = vec![0u8; values.len()];
+        let mut future = pin!(gpu.run_async(Job::convert(FP8, &values, &mut codes).unwrap()));
+        assert!(future.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        gpu.device().destroy();
+        assert!(matches!(pollster::block_on(future), Err(Error::Gpu { .. })));
+        assert!(matches!(gpu.convert_to_vec::<u8>(FP8, &values), Err(Error::Gpu { .. })));
+    }
+}
+
+#[test]
+fn the_cpu_finishes_what_a_lost_gpu_cannot() {
+    let (shape, original) = (Shape::new(10, 100), rig::values(1000, 4));
+    let mut expected = original.clone();
+    narrowcast::fake_quantize_in_place(Scheme::MXFP4, shape, &mut expected).unwrap();
+    for gpu in gpus() {
+        gpu.device().destroy();
+        let (device, mut values) = (Device::from(gpu).or_cpu(), original.clone());
+        device
+            .run(Job::fake_quantize_in_place(Scheme::MXFP4, shape, &mut values).unwrap())
+            .unwrap();
+        assert_eq!(values, expected);
+        assert!(matches!(device.fallback(), Some(Error::Gpu { .. })) && device.name() == "CPU");
+    }
+}
+
+#[test]
+fn buffers_too_small_for_any_chunk_are_an_error() {
+    for gpu in rig::open(rig::tiny(96)) {
+        let error = gpu.convert_to_vec::<u8>(FP8, &rig::values(5000, 5)).unwrap_err().to_string();
+        assert!(error.contains("bytes"), "{error}");
+    }
+}
+
+#[test]
+fn many_threads_share_one_gpu() {
+    for gpu in rig::open(rig::tiny(1 << 16)) {
+        assert_converts(&gpu, &rig::values(33, 0));
+        std::thread::scope(|scope| {
+            for seed in 0..8 {
+                let gpu = &gpu;
+                scope.spawn(move || {
+                    (0..10).for_each(|n| assert_converts(gpu, &rig::values(seed * 301 + n, seed)))
+                });
+            }
+        });
+    }
+}
+
+#[test]
+fn the_callers_handlers_stay_theirs() {
+    for opened in gpus() {
+        let (device, errors, losses) =
+            (opened.device(), Arc::new(AtomicU32::new(0)), Arc::new(AtomicU32::new(0)));
+        let (error_count, loss_count) = (errors.clone(), losses.clone());
+        device.on_uncaptured_error(Arc::new(move |_| _ = error_count.fetch_add(1, SeqCst)));
+        device.set_device_lost_callback(move |_, _| _ = loss_count.fetch_add(1, SeqCst));
+        let gpu = Gpu::from_device(device, opened.queue());
+        assert_converts(&gpu, &rig::values(64, 6));
+        let gone = rig::buffer(&gpu, &[], 256);
+        gone.destroy();
+        assert!(
+            gpu.prepare(
+                Operation::round_trip(FP8, Format::FLOAT32, 64),
+                Buffers::in_place(gone.slice(..))
+            )
+            .is_err()
+        );
+        assert_eq!(errors.load(SeqCst), 0);
+
+        let usage = wgpu::BufferUsages::empty();
+        let _ = device.create_buffer(&wgpu::BufferDescriptor {
+            label: None,
+            size: 4,
+            usage,
+            mapped_at_creation: false,
+        });
+        device.destroy();
+        let _ = device.poll(wgpu::PollType::wait_indefinitely());
+        assert_eq!((errors.load(SeqCst), losses.load(SeqCst)), (1, 1));
+    }
+}

@@ -1,0 +1,12 @@
+//! Tests that run on every adapter present. `WGPU_BACKEND` and `WGPU_ADAPTER_NAME` choose among them.
+#![cfg(feature = "gpu")]
+
+mod casts;
+#[path = "../common/mod.rs"]
+mod common;
+mod faults;
+mod library;
+mod plans;
+mod resident;
+mod rig;
+mod schemes;
