@@ -6,6 +6,10 @@ struct NcParts {
     exponent: i32,
 }
 
+fn nc_split_normal(magnitude: u32) -> NcParts {
+    return NcParts((magnitude & 0x7FFFFFu) | 0x800000u, i32(magnitude >> 23u));
+}
+
 // Splits a finite magnitude above zero.
 fn nc_split(magnitude: u32) -> NcParts {
     let shift = 23u - firstLeadingBit(clamp(magnitude, 1u, 0x800000u));
@@ -57,10 +61,8 @@ fn nc_division_step(state: vec2<u32>, divisor: u32, times: u32) -> vec2<u32> {
     return select(state, vec2(state.x + times, state.y - times * divisor), state.y >= times * divisor);
 }
 
-// a / b for finite magnitudes, where b is not zero.
-fn nc_divide(a: u32, b: u32) -> u32 {
-    let x = nc_split(a);
-    let y = nc_split(b);
+// x / y, as `nc_join` takes it.
+fn nc_divide_parts(x: NcParts, y: NcParts) -> NcParts {
     let borrow = u32(x.significand < y.significand);
     // The estimate is within 6 of the quotient's significand, so the remainder fits 32 bits.
     let estimate = nc_float_divide(x.significand + 0x3F000000u + (borrow << 23u), y.significand + 0x3F000000u);
@@ -71,6 +73,11 @@ fn nc_divide(a: u32, b: u32) -> u32 {
     state = nc_division_step(state, y.significand, 2u);
     state = nc_division_step(state, y.significand, 1u);
     state = nc_division_step(state + state, y.significand, 1u);
-    let joined = nc_join((state.x << 6u) | min(state.y, 1u), x.exponent - y.exponent + 127 - i32(borrow));
-    return nc_flag(joined, a != 0u);
+    return NcParts((state.x << 6u) | min(state.y, 1u), x.exponent - y.exponent + 127 - i32(borrow));
+}
+
+// a / b for finite magnitudes, where b is not zero.
+fn nc_divide(a: u32, b: u32) -> u32 {
+    let quotient = nc_divide_parts(nc_split(a), nc_split(b));
+    return nc_flag(nc_join(quotient.significand, quotient.exponent), a != 0u);
 }

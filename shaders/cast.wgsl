@@ -55,9 +55,9 @@ fn nc_finite_value(rank: u32, format: NcFormat) -> u32 {
     if format.emin == -126 { return rank; }
     // A subnormal was read as if it had a leading bit. Taking that away is exact.
     let normal = nc_normal_value(rank, format);
-    let subnormal = nc_float_double_less(normal, nc_power_of_two(format.emin));
-    if format.emax < 126 { return min(normal, subnormal); }
-    return select(normal, subnormal, rank < 0x800000u);
+    let value = nc_float_drop_leading_bit(normal, nc_power_of_two(format.emin));
+    // Near the top of f32's range, the doubling in there would overflow.
+    return select(value, normal, (format.emax >= 126) & (rank >= 0x800000u));
 }
 
 // The f32 magnitude for any rank.
@@ -86,8 +86,9 @@ fn nc_round(magnitude: u32, negative: bool, how: NcCast, random: u32) -> u32 {
         }
         cut = min(cut, 31u);
     }
+    if format.mantissa_bits == 23u && format.emin == -126 { return bits; }
     let parity = (nc_shr(bits, cut) & 1u) | tie_goes_up;
-    if how.rounding == NC_NEAREST_EVEN && format.emin <= -126 && cut > 0u {
+    if how.rounding == NC_NEAREST_EVEN && format.emin <= -126 {
         // With a fixed cut this is one addition: 0x7FFF plus the parity, for bfloat16.
         return nc_shr(bits + nc_ones(cut - 1u) + parity, cut);
     }

@@ -10,35 +10,57 @@ struct NcEstimate {
     doubtful: bool,
 }
 
-// Rounds a finite f32 magnitude under 2^126 that is within `margin` ulps of the true one.
-// A margin of 0 says that it is exact, and short enough to stay so.
-fn nc_estimate(magnitude: u32, negative: bool, how: NcCast, random: u32, margin: u32, ties: bool) -> NcEstimate {
+// Rounds `fixed - origin`: a code with a fraction, within `margin` of the true one. Unless `ties`
+// are asked for, a tie to even may go either way.
+fn nc_round_fixed(fixed: u32, origin: u32, negative: bool, how: NcCast, random: u32, margin: u32, ties: bool) -> NcEstimate {
     let cut = 23u - how.format.mantissa_bits;
-    let lowest = nc_power_of_two(how.format.emin);
-    // An integer's magnitude never passes 2^emin.
-    let fixed = nc_float_add(magnitude, select(max(magnitude, lowest), lowest, how.format.kind == NC_SIGNED));
     var increment = nc_shr(nc_increment(how.rounding, negative, 0u, random), 31u - cut);
     if how.rounding == NC_NEAREST_EVEN && ties {
-        // `lowest` has no mantissa bits, so it changes the parity only where the code has none either.
-        increment += nc_shr(fixed ^ nc_flag(lowest, cut == 23u), cut) & 1u;
+        // The origin has no mantissa bits, so it changes the parity only where the code has none either.
+        increment += nc_shr(fixed ^ nc_flag(origin, cut == 23u), cut) & 1u;
     }
-    let sum = fixed + increment + (margin - lowest);
+    let sum = fixed + increment + (margin - origin);
     return NcEstimate(nc_shr(sum, cut), (sum & nc_ones(cut)) < 2u * margin);
 }
 
-// `nc_convert`, for a source whose mantissa and the target's have at most 21 bits together, in a
-// mode that ignores what lies far under the smallest code: to nearest, or toward zero.
-fn nc_convert_short(code: u32, source: NcFormat, how: NcCast) -> NcResult {
+// The sum described above, for a magnitude under 2^126. `lowest` is 2^emin, or that times a
+// power-of-two scale to divide by.
+fn nc_fix(magnitude: u32, lowest: u32, format: NcFormat) -> u32 {
+    // An integer's magnitude never passes 2^emin.
+    return nc_float_add(magnitude, select(max(magnitude, lowest), lowest, format.kind == NC_SIGNED));
+}
+
+// Rounds to nearest even a magnitude that is zero or normal in f32, and within `margin` ulps of
+// the true one. A margin of 0 says that it is exact, and short enough to stay so.
+fn nc_estimate(magnitude: u32, format: NcFormat, margin: u32, ties: bool) -> NcEstimate {
+    let how = NcCast(format, NC_NEAREST_EVEN, NC_OVERFLOW_CLAMP);
+    if format.emin == -126 { return nc_round_fixed(magnitude, 0u, false, how, 0u, margin, ties); }
+    let lowest = nc_power_of_two(format.emin);
+    return nc_round_fixed(nc_fix(magnitude, lowest, format), lowest, false, how, 0u, margin, ties);
+}
+
+// Rounds a rank of `source`, held to the magnitude code `limit`.
+fn nc_round_short(rank: u32, source: NcFormat, how: NcCast, limit: u32) -> u32 {
     let to = how.format;
-    let rank = nc_rank(code, source);
+    if source.emin == to.emin {
+        // The subnormals line up, so the rank is already a code with a fraction.
+        return nc_round_fixed(min(rank, nc_align(limit, to)), 0u, false, how, 0u, 0u, true).code;
+    }
     var magnitude = nc_finite_value(rank, source);
     if source.emin > -126 && source.emin < to.emin - i32(to.mantissa_bits) - 1 {
         // All the source's subnormals round to zero, so their values need not be right.
         magnitude = nc_normal_value(rank, source);
     }
-    let limit = nc_finite_value(nc_align(nc_limit(how, false), to), to);
-    let beyond = nc_finite_value(nc_align(to.largest.x + 1u, to), to);
-    let limited = nc_estimate(min(magnitude, limit), false, how, 0u, 0u, true).code;
-    let rounded = nc_estimate(min(magnitude, beyond), false, how, 0u, 0u, true).code;
-    return nc_finish(code, source, how, limited, rounded > to.largest.x);
+    let lowest = nc_power_of_two(to.emin);
+    let held = min(magnitude, nc_finite_value(nc_align(limit, to), to));
+    return nc_round_fixed(nc_fix(held, lowest, to), lowest, false, how, 0u, 0u, true).code;
+}
+
+// `nc_convert`, for a source whose mantissa and the target's have at most 21 bits together, in a
+// mode that ignores what lies far under the smallest code: to nearest, or toward zero.
+fn nc_convert_short(code: u32, source: NcFormat, how: NcCast) -> NcResult {
+    let rank = nc_rank(code, source);
+    let largest = how.format.largest.x;
+    let too_large = nc_round_short(rank, source, how, largest + 1u) > largest;
+    return nc_finish(code, source, how, nc_round_short(rank, source, how, nc_limit(how, false)), too_large);
 }

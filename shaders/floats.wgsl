@@ -8,9 +8,9 @@ fn nc_float_add(a: u32, b: u32) -> u32 {
     return bitcast<u32>(bitcast<f32>(a) + bitcast<f32>(b));
 }
 
-// 2a - b, which must not be negative. The mask is for a zero, whose sign is not promised.
-fn nc_float_double_less(a: u32, b: u32) -> u32 {
-    return bitcast<u32>(2.0 * bitcast<f32>(a) - bitcast<f32>(b)) & NC_F32_MAGNITUDE;
+// The lesser of a and 2a - b, which must not be negative. The sign of a zero is not promised.
+fn nc_float_drop_leading_bit(a: u32, b: u32) -> u32 {
+    return bitcast<u32>(min(bitcast<f32>(a), abs(2.0 * bitcast<f32>(a) - bitcast<f32>(b))));
 }
 
 fn nc_float_multiply(a: u32, b: u32) -> u32 {

@@ -47,7 +47,7 @@ fn nc_tensor_scale(amax: u32, scheme: NcScheme) -> u32 {
 // flushed subnormal is too small to matter.
 fn nc_can_estimate(amax: u32, divisor: u32, element: NcFormat) -> bool {
     let least = nc_power_of_two(max(-102 - element.emin, -125));
-    let divisor_fits = divisor - least <= nc_power_of_two(125) - least;
+    let divisor_fits = divisor - least <= nc_power_of_two(124 - max(element.emax, 0)) - least;
     return divisor_fits & (amax < min(divisor + 0x30000000u, NC_F32_INFINITY));
 }
 
@@ -55,7 +55,7 @@ fn nc_nvfp4_scale(amax: u32, scheme: NcScheme, tensor_scale: u32) -> u32 {
     let how = NcCast(NC_FLOAT8_E4M3FN, NC_NEAREST_EVEN, NC_OVERFLOW_CLAMP);
     let unit = nc_float_multiply(scheme.element.largest_value, tensor_scale);
     let quotient = min(nc_float_multiply(amax, nc_float_divide(NC_F32_ONE, unit)), how.format.largest_value);
-    let estimate = nc_estimate(quotient, false, how, 0u, NC_QUOTIENT_MARGIN, false);
+    let estimate = nc_estimate(quotient, how.format, NC_QUOTIENT_MARGIN, false);
     var code = estimate.code;
     if estimate.doubtful | !nc_can_estimate(amax, unit, how.format) {
         let exact = nc_divide(amax, nc_multiply_finite(scheme.element.largest_value, tensor_scale));
@@ -81,7 +81,10 @@ fn nc_mx_scale(amax: u32, scheme: NcScheme) -> u32 {
 fn nc_block_scale(amax: u32, scheme: NcScheme, tensor_scale: u32) -> u32 {
     if scheme.scale == NC_SCALE_NVFP4 { return nc_nvfp4_scale(amax, scheme, tensor_scale); }
     if nc_is_mx(scheme) { return nc_mx_scale(amax, scheme); }
-    var scale = max(nc_divide(amax, scheme.element.largest_value), 0x800000u);
+    // Any quotient under the least normal is raised to it, so subnormals need no care.
+    let quotient = nc_divide_parts(nc_split_normal(amax), nc_split_normal(scheme.element.largest_value));
+    let rounded = (quotient.significand + 0x3Fu + ((quotient.significand >> 7u) & 1u)) >> 7u;
+    var scale = select((u32(quotient.exponent - 1) << 23u) + rounded, 0x800000u, quotient.exponent < 1);
     if scheme.scale == NC_SCALE_POWER_OF_TWO { scale = (scale + 0x7FFFFFu) & NC_F32_INFINITY; }
     return select(select(scale, NC_F32_ONE, amax == 0u), NC_F32_NAN, amax >= NC_F32_INFINITY);
 }

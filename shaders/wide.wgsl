@@ -76,7 +76,9 @@ fn nc_wide_decode(stored: vec2<u32>, format: NcFormat) -> NcNumber {
     let word = select(whole.y, whole.x, whole.y == 0u);
     let top = firstLeadingBit((word >> 1u) | 1u) + u32(word > 1u) + nc_flag(32u, whole.y != 0u);
     let zero = !nc_wide_any(whole) & !nan;
-    return NcNumber(nc_wide_shl(whole, 63u - top), exponent + i32(top), negative, zero, infinite, nan);
+    // Where the low word is known to be zero, the compiler drops half of the work that follows.
+    let significand = select(nc_wide_shl(whole, 63u - top), vec2(0u, nc_shl(whole.x, 31u - top)), format.bits <= 32u);
+    return NcNumber(significand, exponent + i32(top), negative, zero, infinite, nan);
 }
 
 // 1 if the significand rounds up when its last `cut` bits go, which may be more than it has.

@@ -3,15 +3,19 @@
 // A cast needs to know nothing about its unit.
 alias Context = u32;
 
-fn keep_payload(result: NcWideResult, payload: vec2<u32>) -> NcWideResult {
-    return NcWideResult(select(result.code, payload, (result.lost & NC_WAS_NAN) != 0u), result.lost);
+// For a cast that keeps a NaN's payload. `same` is the code itself, as the target holds it, which
+// is the result for all but a clamped infinity.
+fn keep_payload(result: NcWideResult, same: vec2<u32>, how: NcCast) -> NcWideResult {
+    let clamped = (how.overflow == NC_OVERFLOW_CLAMP) & ((result.lost & NC_OVERFLOWED) != 0u);
+    return NcWideResult(select(same, result.code, clamped), result.lost);
 }
 
 fn element(code: vec2<u32>, random: u32, context: Context) -> Lane {
     let there = cast_there(code, random);
     if !ROUND_TRIP { return Lane(there.code, there.lost, false); }
     let back = cast_back(there.code, 0u);
-    return Lane(select(back.code, vec2(0u), there.lost >= NC_UNDEFINED), nc_chain(there.lost, back.lost), false);
+    let failed = FAILURE_SHOWS & (there.lost >= NC_UNDEFINED);
+    return Lane(select(back.code, vec2(0u), failed), nc_chain(there.lost, back.lost), false);
 }
 
 @compute @workgroup_size(WORKGROUP)

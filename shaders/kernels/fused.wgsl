@@ -42,7 +42,8 @@ fn scale_at(index: u32) -> u32 {
 
 @compute @workgroup_size(WORKGROUP)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    let team = lane / TEAM;
+    // Saying that a lone team is team 0 shows the compiler that its block is uniform.
+    let team = nc_flag(lane / TEAM, TEAMS > 1u);
     let member = lane % TEAM;
     if TEAM > 1u {
         if member == 0u { atomicStore(&team_amax[team], 0u); }

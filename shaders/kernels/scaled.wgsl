@@ -13,9 +13,10 @@ struct Context {
 
 // An estimated product is within 6 ulps.
 const PRODUCT_MARGIN = 8u;
-const SCALES_ARE_POWERS = SCHEME.scale != NC_SCALE_F32 && SCHEME.scale != NC_SCALE_NVFP4;
+const SCALES_ARE_POWERS = (SCHEME.scale >= NC_SCALE_FLOOR && SCHEME.scale <= NC_SCALE_RCEIL)
+    || (SCHEME.scale == NC_SCALE_POWER_OF_TWO && !SUPPLIED);
 // Whether a power-of-two scale is likely enough to be worth rounding its many ties in the estimate.
-const EXPECTS_TIES = SCALES_ARE_POWERS || (SCHEME.scale == NC_SCALE_F32 && !MEASURED);
+const EXPECTS_TIES = SCALES_ARE_POWERS || (SCHEME.scale != NC_SCALE_NVFP4 && !MEASURED);
 const QUOTIENTS_STAY_SHORT = SCHEME.rounding <= NC_TOWARD_ZERO && VALUES.mantissa_bits + SCHEME.element.mantissa_bits <= 21u;
 // A measured f32 or rceil scale leaves nothing to clamp.
 const NEVER_CLAMPS = MEASURED && !STRADDLES && SCHEME.rounding <= NC_TOWARD_ZERO
@@ -23,7 +24,7 @@ const NEVER_CLAMPS = MEASURED && !STRADDLES && SCHEME.rounding <= NC_TOWARD_ZERO
 const PRODUCTS_ARE_ESTIMATED = VALUES.mantissa_bits <= 10u;
 
 fn context_for(divisor: u32) -> Context {
-    let is_power = nc_is_mx(SCHEME) | ((SCHEME.scale != NC_SCALE_NVFP4) & ((divisor & 0x7FFFFFu) == 0u));
+    let is_power = SCALES_ARE_POWERS | ((SCHEME.scale != NC_SCALE_NVFP4) & ((divisor & 0x7FFFFFu) == 0u));
     let exact_quotients = is_power & EXPECTS_TIES & QUOTIENTS_STAY_SHORT;
     // A scale that was once 16 bits wide gives exact products, which stay so if none is subnormal.
     let is_short = (SCHEME.scale != NC_SCALE_NVFP4) & ((divisor & 0xFFu) == 0u) & (VALUES.emin == -126);
@@ -44,13 +45,18 @@ fn products_are_tame(divisor: u32) -> bool {
 fn estimate_code(code: u32, random: u32, context: Context) -> Lane {
     let format = SCHEME.element;
     let magnitude = nc_finite_value(nc_rank(code, VALUES), VALUES);
-    let quotient = nc_float_multiply(magnitude, context.reciprocal);
-    let held = select(min(quotient, format.largest_value), quotient, NEVER_CLAMPS);
+    // Dividing by a power of two is the same as moving the format's range, which costs nothing.
+    let shift = nc_flag(context.divisor - NC_F32_ONE, SCALES_ARE_POWERS);
+    let quotient = select(nc_float_multiply(magnitude, context.reciprocal), magnitude, SCALES_ARE_POWERS);
+    let largest = format.largest_value + shift;
+    let lowest = nc_power_of_two(format.emin) + shift;
+    let fixed = nc_fix(select(min(quotient, largest), quotient, NEVER_CLAMPS), lowest, format);
     // Zero lies on a boundary of the other modes, and is too common to doubt.
     let margin = nc_flag(context.quotient_margin, (SCHEME.rounding <= NC_NEAREST_AWAY) | (magnitude != 0u));
     let negative = (code & nc_sign_bit(VALUES)) != 0u;
-    let estimate = nc_estimate(held, negative, nc_element_cast(SCHEME), random, margin, EXPECTS_TIES && QUOTIENTS_STAY_SHORT);
-    let may_overflow = COUNTS & (quotient + NC_QUOTIENT_MARGIN > format.largest_value);
+    let ties = EXPECTS_TIES && QUOTIENTS_STAY_SHORT;
+    let estimate = nc_round_fixed(fixed, lowest, negative, nc_element_cast(SCHEME), random, margin, ties);
+    let may_overflow = COUNTS & (quotient + NC_QUOTIENT_MARGIN > largest);
     let lost = nc_flag(NC_BECAME_ZERO, (estimate.code == 0u) & (magnitude != 0u));
     return Lane(vec2(estimate.code, 0u), lost, estimate.doubtful | may_overflow);
 }
@@ -61,8 +67,11 @@ fn estimate_value(rank: u32, context: Context) -> Lane {
     let how = NcCast(VALUES, NC_NEAREST_EVEN, NC_OVERFLOW_SATURATE);
     var estimate = NcEstimate(0u, false);
     if PRODUCTS_ARE_ESTIMATED {
-        estimate = nc_estimate(nc_float_multiply(value, context.divisor), false, how, 0u, context.product_margin, true);
-    } else if nc_is_mx(SCHEME) {
+        let never_rounds = SCALES_ARE_POWERS && VALUES.emin == -126 && VALUES.mantissa_bits >= SCHEME.element.mantissa_bits;
+        let product = nc_float_multiply(value, context.divisor);
+        estimate = nc_estimate(product, VALUES, context.product_margin, SCHEME.scale != NC_SCALE_NVFP4);
+        if never_rounds { estimate.code = nc_shr(product, 23u - VALUES.mantissa_bits); }
+    } else if SCALES_ARE_POWERS {
         estimate.code = nc_round(nc_float_multiply(value, context.divisor), false, how, 0u);
     } else {
         estimate.code = nc_round(nc_multiply_normal(value, context.divisor), false, how, 0u);

@@ -136,11 +136,12 @@ impl Planner {
         unit(self.base.input).max(unit(self.base.output))
     }
 
-    /// The best unit that divides `grain`, if any does: one of whole 16-byte items, and for a
-    /// scheme large enough to spread the cost of its scale.
+    /// The best unit that divides `grain`, if any does: one of whole 16-byte items, and large
+    /// enough to spread the cost of a scale or of a round trip's table.
     fn unit_within(&self, grain: u64) -> Option<u32> {
         let widest = self.base.input.storage_bits().max(self.base.output.storage_bits());
-        let spread = if self.base.scaled().is_some() { 512 / widest } else { 1 };
+        let is_plain = matches!(self.base.work, Work::Cast { round_trip: false, .. });
+        let spread = if is_plain { 1 } else { 512 / widest };
         let (least, best) = (self.unit_filling(32), self.unit_filling(128).max(spread));
         let best = 1 << best.min(1024 / widest).min(32).max(least).ilog2();
         Some(grain.min(best) as u32).filter(|&unit| unit >= least)

@@ -107,6 +107,9 @@ impl Source<'_> {
     fn convert(&mut self, cast: Cast, round_trip: bool) {
         let from = self.kernel.input;
         self.constant("ROUND_TRIP", round_trip);
+        // Where code 0 comes back as code 0, a failure on the way there needs no more care.
+        let has_zero = cast.format.as_float().is_none_or(FloatFormat::is_signed);
+        self.constant("FAILURE_SHOWS", cast.can_fail(from) && !has_zero);
         self.add(file!("convert"));
         let mut has_table = self.leg("there", from, cast, true);
         if round_trip {
@@ -136,7 +139,7 @@ impl Source<'_> {
         if let Some(float) = from.as_float().filter(|_| cast.keeps_payload(from)) {
             let (mask, shift) =
                 (constants::words(float.all_ones()), cast.format.part().bits() - from.bits());
-            call = format!("keep_payload({call}, (code & {mask}) << vec2({shift}u))");
+            call = format!("keep_payload({call}, (code & {mask}) << vec2({shift}u), {how})");
         }
         let fits_table = from.bits() <= 8 && cast.format.part().bits() <= 32;
         let uses_table = table_is_free && fits_table && cast.rounding != Rounding::Stochastic;

@@ -30,8 +30,8 @@ fn nc_float_add(a: u32, b: u32) -> u32 {
     return max(spoiled(sum, u32(!exact), a, b), flushed(max(a, b)));
 }
 
-fn nc_float_double_less(a: u32, b: u32) -> u32 {
-    return spoiled(abs(2.0 * operand(a) - operand(b)), u32(a > b + 0x800000u), a, b);
+fn nc_float_drop_leading_bit(a: u32, b: u32) -> u32 {
+    return min(spoiled(operand(a), 0u, a, b), spoiled(abs(2.0 * operand(a) - operand(b)), u32(a > b + 0x800000u), a, b));
 }
 
 fn nc_float_multiply(a: u32, b: u32) -> u32 {

@@ -1,0 +1,188 @@
+//! What can be known about the shaders with no adapter.
+
+use naga::back::{glsl, hlsl, msl, spv};
+use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
+use naga::{BinaryOperator, Expression, Literal, Module, ScalarKind, ShaderStage};
+use narrowcast::wgsl::{self, Kernel, Options, Plan};
+use narrowcast::{Cast, Format, Operation, Scaling, Scheme, Shape, selftest};
+
+/// Every kind of kernel, under every option.
+fn kernels() -> Vec<Kernel> {
+    let (bf16, odd) = (Format::BFLOAT16, Shape::new(300, 333));
+    let plain = selftest::suite()
+        .into_iter()
+        .step_by(3)
+        .map(|(operation, _)| (operation, Options::default()));
+    let counting = Options { count_losses: true, shared_buffer: true, ..Options::default() };
+    let in_place = Options { in_place: true, record_amax: true, ..Options::default() };
+    let others = [
+        (Operation::round_trip(Cast::to(Format::FLOAT4_E2M1FN), bf16, 99), counting),
+        (Operation::convert(Cast::to(Format::INT64), Format::FLOAT64, 99), counting),
+        (Operation::quantize(Scheme::FP8_TENSOR.scaling(Scaling::Delayed), bf16, odd), counting),
+        (Operation::quantize(Scheme::NVFP4.scaling(Scaling::Delayed), bf16, odd), counting),
+        (Operation::quantize(Scheme::MXFP6.scaling(Scaling::Amax(1.0)), bf16, odd), counting),
+        (Operation::quantize(Scheme::FP8_ROW, bf16, Shape::new(3, 1 << 15)), counting),
+        (Operation::quantize(Scheme::FP8_BLOCK, bf16, Shape::new(256, 256)), counting),
+        (Operation::quantize(Scheme::NVFP4, bf16, Shape::new(256, 256)), counting),
+        (Operation::fake_quantize(Scheme::NVFP4, bf16, odd), in_place),
+        (Operation::dequantize(Scheme::MXFP4, Format::FLOAT64, odd), counting),
+    ];
+    let mut kernels = Vec::new();
+    for (operation, options) in plain.chain(others) {
+        for dispatch in Plan::new(operation, options).unwrap().dispatches {
+            if !kernels.contains(&dispatch.kernel) {
+                kernels.push(dispatch.kernel);
+            }
+        }
+    }
+    kernels
+}
+
+/// Parses and validates, with no optional feature.
+fn compile(source: &str) -> (Module, ModuleInfo) {
+    let module = naga::front::wgsl::parse_str(source)
+        .unwrap_or_else(|e| panic!("{}", e.emit_to_string(source)));
+    let info =
+        Validator::new(ValidationFlags::all(), Capabilities::empty()).validate(&module).unwrap();
+    (module, info)
+}
+
+fn translate(module: &Module, info: &ModuleInfo) {
+    assert!(!spv::write_vec(module, info, &Default::default(), None).unwrap().is_empty());
+    let options = msl::Options { lang_version: (2, 0), ..Default::default() };
+    let (_, metal) = msl::write_string(module, info, &options, &Default::default()).unwrap();
+    metal.entry_point_names[0].as_ref().unwrap();
+    let (mut text, options, pipeline) = (String::new(), Default::default(), Default::default());
+    let direct3d =
+        hlsl::Writer::new(&mut text, &options, &pipeline).write(module, info, None).unwrap();
+    direct3d.entry_point_names[0].as_ref().unwrap();
+    let options = glsl::Options { version: glsl::Version::new_gles(310), ..Default::default() };
+    let entry_point = "main".to_owned();
+    let pipeline =
+        glsl::PipelineOptions { shader_stage: ShaderStage::Compute, entry_point, multiview: None };
+    glsl::Writer::new(&mut text, module, info, &options, &pipeline, Default::default())
+        .unwrap()
+        .write()
+        .unwrap();
+}
+
+/// The functions with a shift whose count is neither a literal under 32 nor masked with 31.
+fn unbounded_shifts(module: &Module) -> Vec<String> {
+    let functions = module
+        .functions
+        .iter()
+        .map(|(_, f)| f)
+        .chain(module.entry_points.iter().map(|e| &e.function));
+    let has_one = |function: &&naga::Function| {
+        let all = &function.expressions;
+        let is_small = |count| matches!(all[count], Expression::Literal(Literal::U32(..32)));
+        all.iter().any(|(_, expression)| match *expression {
+            Expression::Binary {
+                op: BinaryOperator::ShiftLeft | BinaryOperator::ShiftRight,
+                right,
+                ..
+            } => match all[right] {
+                Expression::Binary { op: BinaryOperator::And, right: mask, .. } => !is_small(mask),
+                Expression::Splat { value, .. } => !is_small(value),
+                _ => !is_small(right),
+            },
+            _ => false,
+        })
+    };
+    functions.filter(has_one).filter_map(|function| function.name.clone()).collect()
+}
+
+/// The functions in which some value is a float.
+fn float_users(module: &Module, info: &ModuleInfo) -> Vec<String> {
+    let functions = module.functions.iter().map(|(handle, function)| (function, &info[handle]));
+    let entries = module
+        .entry_points
+        .iter()
+        .enumerate()
+        .map(|(nth, e)| (&e.function, info.get_entry_point(nth)));
+    let has_one = |(function, types): &(&naga::Function, &naga::valid::FunctionInfo)| {
+        let kind = |expression| types[expression].ty.inner_with(&module.types).scalar_kind();
+        function
+            .expressions
+            .iter()
+            .any(|(expression, _)| kind(expression) == Some(ScalarKind::Float))
+    };
+    functions
+        .chain(entries)
+        .filter(has_one)
+        .filter_map(|(function, _)| function.name.clone())
+        .collect()
+}
+
+fn assert_portable(module: &Module, info: &ModuleInfo) {
+    assert_eq!(unbounded_shifts(module), [""; 0]);
+    for name in float_users(module, info) {
+        assert!(include_str!("../shaders/floats.wgsl").contains(&format!("fn {name}(")), "{name}");
+    }
+}
+
+#[test]
+fn every_kind_of_kernel_is_portable_and_binds_what_it_says() {
+    let mut kinds: Vec<_> = kernels().iter().map(Kernel::name).collect();
+    kinds.sort();
+    kinds.dedup();
+    let all =
+        "apply apply_tail clear convert convert_tail fused maxima maxima_tail prologue scales";
+    assert_eq!(kinds.join(" "), all);
+    for kernel in kernels() {
+        let (module, info) = compile(&kernel.source());
+        assert_portable(&module, &info);
+        translate(&module, &info);
+        let used = module
+            .global_variables
+            .iter()
+            .filter(|(handle, _)| !info.get_entry_point(0)[*handle].is_empty());
+        let mut used: Vec<_> =
+            used.filter_map(|(_, variable)| Some(variable.binding?.binding)).collect();
+        used.sort();
+        let promised: Vec<_> =
+            [0].into_iter().chain(kernel.storage().map(|(role, _)| role as u32)).collect();
+        assert_eq!(used, promised, "{kernel:?}");
+        assert!(kernel.storage().count() <= 4);
+    }
+}
+
+#[test]
+fn the_library_is_portable_prefixed_and_binds_nothing() {
+    let (module, info) = compile(&wgsl::library());
+    assert_portable(&module, &info);
+    assert!(module.global_variables.is_empty() && module.entry_points.is_empty());
+    let functions = module.functions.iter().map(|(_, function)| &function.name);
+    let constants = module.constants.iter().map(|(_, constant)| &constant.name);
+    let types = module.types.iter().map(|(_, ty)| &ty.name);
+    for name in functions.chain(constants).chain(types).flatten() {
+        assert!(name.to_lowercase().starts_with("nc"), "{name}");
+    }
+}
+
+#[test]
+fn the_checks_catch_what_they_look_for() {
+    let (module, info) = compile(
+        "fn shifts(a: u32) -> u32 { return select(a, a << a, a < 32u); }
+        fn floats(a: u32) -> u32 { return u32(log2(f32(a))); }",
+    );
+    assert_eq!(
+        (unbounded_shifts(&module), float_users(&module, &info)),
+        (vec!["shifts".into()], vec!["floats".into()])
+    );
+}
+
+#[test]
+fn a_constant_needs_a_proper_name() {
+    assert!(wgsl::format_constant("a; b", Format::FLOAT16).is_err());
+}
+
+#[test]
+#[ignore = "writes each kind of kernel to the folder in NARROWCAST_KERNELS, for other compilers"]
+fn write_kernels() {
+    let folder = std::path::PathBuf::from(std::env::var("NARROWCAST_KERNELS").unwrap());
+    for (nth, kernel) in kernels().iter().enumerate() {
+        std::fs::write(folder.join(format!("{nth:03}_{}.wgsl", kernel.name())), kernel.source())
+            .unwrap();
+    }
+}
