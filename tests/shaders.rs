@@ -27,15 +27,11 @@ fn kernels() -> Vec<Kernel> {
         (Operation::fake_quantize(Scheme::NVFP4, bf16, odd), in_place),
         (Operation::dequantize(Scheme::MXFP4, Format::FLOAT64, odd), counting),
     ];
-    let mut kernels = Vec::new();
+    let mut all = Plan::default();
     for (operation, options) in plain.chain(others) {
-        for dispatch in Plan::new(operation, options).unwrap().dispatches {
-            if !kernels.contains(&dispatch.kernel) {
-                kernels.push(dispatch.kernel);
-            }
-        }
+        all.dispatches.extend(Plan::new(operation, options).unwrap().dispatches);
     }
-    kernels
+    all.kernels()
 }
 
 /// Parses and validates, with no optional feature.
@@ -101,7 +97,9 @@ fn float_users(module: &Module, info: &ModuleInfo) -> Vec<String> {
         .enumerate()
         .map(|(nth, e)| (&e.function, info.get_entry_point(nth)));
     let has_one = |(function, types): &(&naga::Function, &naga::valid::FunctionInfo)| {
-        let kind = |expression| types[expression].ty.inner_with(&module.types).scalar_kind();
+        let kind = |expression: naga::Handle<Expression>| {
+            types[expression].ty.inner_with(&module.types).scalar_kind()
+        };
         function
             .expressions
             .iter()

@@ -19,6 +19,10 @@ pub enum Role {
 }
 
 impl Role {
+    /// Every role.
+    pub const ALL: [Self; 5] =
+        [Self::Input, Self::Output, Self::Scales, Self::Scratch, Self::State];
+
     /// Its name in lower case.
     pub const fn name(self) -> &'static str {
         match self {
@@ -208,8 +212,7 @@ impl Kernel {
         .filter_map(|(role, is_bound, writable)| is_bound.then_some((role, writable)))
     }
 
-    /// Whether it writes elements, where other kernels only prepare for that.
-    pub fn writes_output(&self) -> bool {
+    pub(super) fn writes_output(&self) -> bool {
         matches!(self.stage, Stage::Convert | Stage::Fused { .. } | Stage::Apply)
     }
 

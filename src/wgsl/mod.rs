@@ -5,6 +5,8 @@
 
 mod blocks;
 mod constants;
+#[cfg(feature = "files")]
+mod json;
 mod kernel;
 mod plan;
 mod planner;

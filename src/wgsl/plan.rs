@@ -1,5 +1,6 @@
 //! A plan: the dispatches that carry out an operation.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
@@ -134,7 +135,7 @@ impl Dispatch {
 /// assert!(plan.dispatches[0].kernel.source().contains("@compute"));
 /// # Ok::<(), narrowcast::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Plan {
     /// None, for an empty tensor.
@@ -142,6 +143,15 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Its kernels, each once, with the main one first.
+    pub fn kernels(&self) -> Vec<Kernel> {
+        let mut seen = HashSet::new();
+        let all = self.dispatches.iter().map(|dispatch| dispatch.kernel);
+        let mut kernels: Vec<_> = all.filter(|kernel| seen.insert(*kernel)).collect();
+        kernels.sort_by_key(|kernel| !kernel.writes_output());
+        kernels
+    }
+
     /// The size that the buffer for `role` needs: a multiple of 4, and 0 if it is not used.
     pub fn bytes(&self, role: Role) -> u64 {
         let bindings = self.dispatches.iter().flat_map(|dispatch| &dispatch.bindings);

@@ -26,7 +26,7 @@ fn no_kernel_stores_past_its_range() {
                 Case::new(operation, 2).unwrap(),
                 Plan::new(operation, Options::default()).unwrap(),
             );
-            let roles = [Role::Input, Role::Output, Role::Scales, Role::Scratch, Role::State];
+            let roles = Role::ALL;
             let start = |role| if role == Role::Input { case.input() } else { &[] };
             let buffers = roles.map(|role| buffer(&gpu, start(role), plan.bytes(role) + SPARE));
             for step in &plan.dispatches {

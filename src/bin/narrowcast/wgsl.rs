@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, bail};
-use narrowcast::wgsl::{self, Dispatch, Kernel, Options, Plan, Role};
+use narrowcast::wgsl::{self, Kernel, Options, Plan};
 use narrowcast::{Format, Operation, Scaling, Shape, Target};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::options::{TargetOptions, Usage};
 
@@ -120,52 +120,22 @@ pub fn run(arguments: Arguments) -> Result<()> {
         return Ok(writeln!(out, "{text}")?);
     };
     let shapes = arguments.shape.map_or_else(|| telling_shapes().collect(), |shape| vec![shape]);
-    let plans =
-        shapes.iter().map(|&shape| arguments.plan(from, to, shape)).collect::<Result<Vec<_>>>()?;
-    let mut kernels: Vec<Kernel> = Vec::new();
-    for dispatch in plans.iter().flat_map(|plan| &plan.dispatches) {
-        if !kernels.contains(&dispatch.kernel) {
-            kernels.push(dispatch.kernel);
-        }
+    let mut plan = Plan::default();
+    for shape in shapes {
+        plan.dispatches.extend(arguments.plan(from, to, shape)?.dispatches);
     }
-    kernels.sort_by_key(|kernel| !kernel.writes_output());
-
-    if !arguments.json {
-        if kernels.len() > 1 {
-            eprintln!("note: this is the main kernel of {}; --json gives them all", kernels.len());
-        }
-        return Ok(write!(out, "{}", kernels.first().map(Kernel::source).unwrap_or_default())?);
+    if arguments.json {
+        let json = plan.to_json();
+        let variants = || json!({ "kernels": json["kernels"] });
+        return Ok(writeln!(
+            out,
+            "{}",
+            if arguments.shape.is_some() { json.clone() } else { variants() }
+        )?);
     }
-    let mut json = json!({ "kernels": kernels.iter().map(describe_kernel).collect::<Value>() });
-    if let (Some(_), [plan]) = (arguments.shape, &plans[..]) {
-        let roles = [Role::Input, Role::Output, Role::Scales, Role::Scratch, Role::State];
-        let used = roles.into_iter().filter(|&role| plan.bytes(role) > 0);
-        json["buffers"] = used.map(|role| (role.name(), plan.bytes(role))).collect();
-        json["dispatches"] =
-            plan.dispatches.iter().map(|d| describe_dispatch(d, &kernels)).collect();
+    let kernels = plan.kernels();
+    if kernels.len() > 1 {
+        eprintln!("note: this is the main kernel of {}; --json gives them all", kernels.len());
     }
-    Ok(writeln!(out, "{json}")?)
-}
-
-fn describe_kernel(kernel: &Kernel) -> Value {
-    json!({
-        "name": kernel.name(),
-        "entry_point": kernel.entry_point(),
-        "workgroup_size": kernel.workgroup_size(),
-        "elements_per_invocation": kernel.elements_per_invocation(),
-        "source": kernel.source(),
-    })
-}
-
-fn describe_dispatch(dispatch: &Dispatch, kernels: &[Kernel]) -> Value {
-    let bindings = dispatch.bindings.iter().map(|binding| {
-        let (role, range) = (binding.role, &binding.range);
-        json!({ "binding": role as u32, "buffer": role.name(), "offset": range.start, "size": range.end - range.start })
-    });
-    json!({
-        "kernel": kernels.iter().position(|kernel| *kernel == dispatch.kernel),
-        "workgroups": dispatch.workgroups,
-        "parameters": dispatch.parameters(),
-        "bindings": bindings.collect::<Value>(),
-    })
+    Ok(write!(out, "{}", kernels.first().map(Kernel::source).unwrap_or_default())?)
 }
