@@ -42,10 +42,8 @@ def check(model_type: str, work: Path) -> str:
     tiny_model(model_type).save_pretrained(work / "dense", max_shard_size="500KB")
     has_experts = ".experts." in (work / "dense/model.safetensors.index.json").read_text()
     errors = []
-    for scheme in SCHEMES:
-        dense_experts = has_experts and scheme not in EXPERT_SCHEMES
-        options = ["--exclude", "*.experts.*"] if dense_experts else []
-        convert(work / "dense", work / "quantized", scheme, "--device", "cpu", *options)
+    for scheme in EXPERT_SCHEMES if has_experts else SCHEMES:
+        convert(work / "dense", work / "quantized", scheme, "--device", "cpu")
         convert(work / "quantized", work / "back", "bf16", "--device", "cpu")
         expected = logits(work / "back")
         error = float((logits(work / "quantized") - expected).norm() / expected.norm())

@@ -26,7 +26,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as work:
                 output = Path(work) / "out.safetensors"
                 run = convert(source, output, name, "--device", device, "--json")
-                found = dict(deserialize(output.read_bytes()))
+                found = dict(deserialize(output.read_bytes()))  # type: ignore[no-untyped-call,unused-ignore]
             assert found.keys() == expected.keys()
             differ = sum(
                 found[key] != {"dtype": dtype, "shape": list(array.shape), "data": array.tobytes()}

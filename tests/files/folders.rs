@@ -253,3 +253,15 @@ fn loaders_are_told_of_bare_names_and_users_of_experts() {
     let config = dir.json("out/config.json");
     assert_eq!(config["quantization_config"]["ignore"], json!(["h.o", r"re:.*\.h\.o$", "lm_head"]));
 }
+
+#[test]
+fn unscaled_fp8_beside_our_quantized_tensors_reads_back() {
+    let dir = saved(32, 1);
+    dir.convert("in", "fp8", &to("e4m3")).unwrap();
+    dir.convert("fp8", "scaled", &to("mxfp4")).unwrap();
+    let embedding = |input: &str| {
+        dir.convert(input, "out", &to("f32 --force")).unwrap();
+        dir.load("out").remove("model.embed_tokens.weight").unwrap()
+    };
+    assert_eq!(embedding("scaled"), embedding("fp8"));
+}

@@ -92,14 +92,15 @@ impl Layout {
 /// Turns `arrays` into the checkpoint's tensors, or fails if any scale is left unexplained.
 pub fn recognise(checkpoint: &mut Checkpoint, arrays: Vec<Stored>) -> Result<()> {
     let mut binder = Binder::new(checkpoint, &arrays)?;
-    ours::bind(&mut binder)?;
+    let recorded = ours::bind(&mut binder)?;
     let comfy = makers::bind_comfy(&mut binder)?;
     let configured = match &checkpoint.folder {
         Some(folder) => makers::configured(folder).map_err(|why| binder.unknown(&why))?,
         None => None,
     };
     binder.bind_all(configured.as_deref().unwrap_or_default())?;
-    strays::refuse(&binder, configured.is_some())?;
+    // Our record lists every quantized tensor, so what it leaves out is as plain as it looks.
+    strays::refuse(&binder, configured.is_some() && !recorded)?;
 
     let (roles, markers) = binder.finish();
     let tensors = arrays.into_iter().zip(roles).filter_map(|(data, role)| match role {

@@ -78,8 +78,8 @@ pub fn record<'a>(
     Some((KEY.to_owned(), String::from_utf8(text).ok()?))
 }
 
-/// Binds the tensors that the headers' records describe.
-pub(super) fn bind(binder: &mut Binder<'_>) -> Result<()> {
+/// Binds the tensors that the headers' records describe, and says whether there are any.
+pub(super) fn bind(binder: &mut Binder<'_>) -> Result<bool> {
     #[derive(serde::Deserialize)]
     struct Versioned {
         version: u64,
@@ -102,7 +102,7 @@ pub(super) fn bind(binder: &mut Binder<'_>) -> Result<()> {
             bind_one(binder, name, axes, last.1)?;
         }
     }
-    Ok(())
+    Ok(!last.0.is_empty())
 }
 
 fn bind_one(binder: &mut Binder<'_>, name: String, axes: Vec<u64>, scheme: Scheme) -> Result<()> {

@@ -157,7 +157,7 @@ impl<'a> Plan<'a> {
         let applies = experts.any(|step| step.scheme().is_some_and(is_misread));
         (applies && self.destination.kind == Kind::Folder).then_some(
             "this layout of experts is for vLLM, and transformers 5.27 misreads it; for \
-             transformers, choose fp8-tensor, fp8-row or mxfp4, or --exclude '*.experts.*'",
+             transformers, choose fp8-tensor, fp8-row or mxfp4",
         )
     }
 
