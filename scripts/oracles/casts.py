@@ -50,13 +50,13 @@ def random_bits(count: int) -> Array:
     def mix(x: Array) -> Array:
         x = x * np.uint32(0x85EBCA6B)
         x = (x ^ x >> 13) * np.uint32(0xC2B2AE35)
-        return x ^ x >> 16
+        return np.asarray(x ^ x >> 16)
 
     low, high = np.array([SEED], "u8").view("u4").reshape(2, 1)
     high = high ^ mix(low + golden)
     low = low ^ mix(high + golden)
     high = high ^ mix(low + golden)
-    index = np.arange(FIRST_INDEX, FIRST_INDEX + count, dtype="u8")
+    index: Array = np.arange(FIRST_INDEX, FIRST_INDEX + count, dtype="u8")
     x = ((index >> 1).astype("u4") + low) * golden
     both = mix((x ^ x >> 16) + high + (index >> 33).astype("u4"))
     return np.where(index & 1, both >> 16, both & 0xFFFF).astype("i8")
@@ -163,7 +163,8 @@ def from_rationals() -> Iterator[Row]:
 def limits() -> Iterator[Row]:
     """`finfo` of each float format, and `spacing` of its values under the largest."""
     for name in [*NAMED, E8M0]:
-        info, inputs = ml_dtypes.finfo(dtype(name)), WIDE_INPUTS.get(name, "all")
+        info = ml_dtypes.finfo(dtype(name))  # type: ignore[no-untyped-call]
+        inputs = WIDE_INPUTS.get(name, "all")
         values = load(name, inputs)
         sizes = np.abs(values[np.abs(values.astype("float64")) < float(info.max)])
         ulps = np.spacing(sizes).astype("float64")

@@ -99,41 +99,49 @@ impl FloatFormat {
     }
 
     /// The width of the exponent field.
+    #[inline]
     pub const fn exponent_bits(self) -> u32 {
         self.exponent_bits as u32
     }
 
     /// The width of the mantissa field, which leaves out the leading bit.
+    #[inline]
     pub const fn mantissa_bits(self) -> u32 {
         self.mantissa_bits as u32
     }
 
     /// What the exponent field holds for 2^0.
+    #[inline]
     pub const fn bias(self) -> i32 {
         self.bias as i32
     }
 
     /// Which codes are not ordinary numbers.
+    #[inline]
     pub const fn specials(self) -> Specials {
         self.specials
     }
 
     /// Whether there is a sign bit.
+    #[inline]
     pub const fn is_signed(self) -> bool {
         !matches!(self.specials, Specials::Fnu)
     }
 
     /// The width of a code.
+    #[inline]
     pub const fn bits(self) -> u32 {
         self.is_signed() as u32 + self.exponent_bits() + self.mantissa_bits()
     }
 
     /// The exponent of the smallest normal value.
+    #[inline]
     pub const fn emin(self) -> i32 {
         self.is_signed() as i32 - self.bias()
     }
 
     /// The exponent of the largest value.
+    #[inline]
     pub const fn emax(self) -> i32 {
         match self.largest_code() >> self.mantissa_bits {
             0 => self.least_exponent() + self.largest_code().ilog2() as i32,
@@ -142,6 +150,7 @@ impl FloatFormat {
     }
 
     /// The code of the largest finite value.
+    #[inline]
     pub const fn largest_code(self) -> u64 {
         match self.specials {
             Specials::Ieee => self.magnitude_mask() - (1 << self.mantissa_bits),
@@ -151,6 +160,7 @@ impl FloatFormat {
     }
 
     /// The code of +infinity, if there is one.
+    #[inline]
     pub const fn infinity_code(self) -> Option<u64> {
         match self.specials {
             Specials::Ieee => Some(self.largest_code() + 1),
@@ -159,6 +169,7 @@ impl FloatFormat {
     }
 
     /// The code written for a NaN of this sign, if there is one.
+    #[inline]
     pub const fn nan_code(self, negative: bool) -> Option<u64> {
         match self.specials {
             Specials::None => None,
@@ -167,6 +178,7 @@ impl FloatFormat {
     }
 
     /// Whether `code` is a NaN.
+    #[inline]
     pub const fn is_nan(self, code: u64) -> bool {
         let magnitude = code & self.magnitude_mask();
         match self.specials {
@@ -177,25 +189,30 @@ impl FloatFormat {
     }
 
     /// The exponent of the smallest value above zero.
+    #[inline]
     pub(crate) const fn least_exponent(self) -> i32 {
         self.emin() - self.mantissa_bits() as i32
     }
 
     /// The sign bit in place, or 0 where there is none.
+    #[inline]
     pub(crate) const fn sign_bit(self) -> u64 {
         self.all_ones() ^ self.magnitude_mask()
     }
 
+    #[inline]
     pub(crate) const fn magnitude_mask(self) -> u64 {
         (1 << (self.exponent_bits + self.mantissa_bits)) - 1
     }
 
+    #[inline]
     pub(crate) const fn all_ones(self) -> u64 {
         u64::MAX >> (64 - self.bits())
     }
 
     /// Whether the 32-bit kernels take this format: float32 holds its values, and its subnormals
     /// are either normal in float32 or lie where float32's do. All others take the wide path.
+    #[inline]
     pub(crate) const fn is_narrow(self) -> bool {
         let low_end_fits = self.emin() == -126 || self.least_exponent() >= -126;
         !self.is_signed()

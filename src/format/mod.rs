@@ -9,7 +9,7 @@ mod target;
 
 pub use cast::{Cast, Overflow, Rounding};
 pub use float::{FloatFormat, Specials};
-pub(crate) use names::{look_up, named_enum};
+pub(crate) use names::{clip, look_up, named_enum};
 pub use scheme::{MxRule, Scale, Scaling, Scheme};
 pub use shape::{Block, Shape};
 pub use target::Target;

@@ -1,6 +1,6 @@
 //! Names: printing them, parsing them, and suggesting the nearest to a wrong one.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::LazyLock};
 
 use super::{FloatFormat, Format, Specials};
 use crate::{Error, Result};
@@ -12,7 +12,8 @@ pub(crate) fn look_up<T: Copy>(
     choices: &[(impl AsRef<str>, T)],
 ) -> Result<T> {
     let wanted = fold(name);
-    match choices.iter().find(|(choice, _)| fold(choice.as_ref()) == wanted) {
+    let is_wanted = |choice: &str| choice.len() == wanted.len() && fold(choice) == wanted;
+    match choices.iter().find(|(choice, _)| is_wanted(choice.as_ref())) {
         Some((_, value)) => Ok(*value),
         None => Err(unknown(what, name, choices.iter().map(|(choice, _)| choice.as_ref()))),
     }
@@ -35,7 +36,7 @@ fn fold(name: &str) -> String {
 }
 
 /// No name is this long, and the distance to a longer text costs time for nothing.
-fn clip(name: &str) -> String {
+pub(crate) fn clip(name: &str) -> String {
     name.chars().take(100).collect()
 }
 
@@ -98,6 +99,17 @@ fn spellings(name: &str) -> Vec<String> {
         .chain(bare.map(|bare| format!("float{bits}_{bare}")))
         .collect()
 }
+
+/// Every way to write a named format. Where two formats share one, the first has it.
+static CHOICES: LazyLock<Vec<(String, Format)>> = LazyLock::new(|| {
+    let named = || Format::NAMES.iter().copied().zip(Format::ALL.iter().copied());
+    let listed = named().chain(ALIASES.iter().copied());
+    let mut choices: Vec<_> = listed.map(|(name, format)| (name.to_owned(), format)).collect();
+    for (name, format) in named() {
+        choices.extend(spellings(name).into_iter().map(|spelling| (spelling, format)));
+    }
+    choices
+});
 
 const SPECIALS: &[(&str, Specials)] = &[
     ("ieee", Specials::Ieee),
@@ -168,13 +180,7 @@ impl FromStr for Format {
         }
         let prefixes = ["torch.", "numpy.", "np.", "jnp.", "ml_dtypes."];
         let bare = prefixes.iter().find_map(|prefix| lower.strip_prefix(prefix)).unwrap_or(name);
-        let named = || Self::NAMES.iter().copied().zip(Self::ALL.iter().copied());
-        let listed = named().chain(ALIASES.iter().copied());
-        let mut choices: Vec<_> = listed.map(|(name, format)| (name.to_owned(), format)).collect();
-        for (name, format) in named() {
-            choices.extend(spellings(name).into_iter().map(|spelling| (spelling, format)));
-        }
-        look_up("format", bare, &choices)
+        look_up("format", bare, &CHOICES)
     }
 }
 

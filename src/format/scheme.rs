@@ -274,8 +274,12 @@ impl FromStr for Scheme {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let [element, block, scale] = text.split('/').collect::<Vec<_>>()[..] else {
+        if !text.contains('/') {
             return look_up("scheme", text, Self::PRESETS);
+        }
+        let [element, block, scale] = text.splitn(4, '/').collect::<Vec<_>>()[..] else {
+            let form = "write it as ELEMENT/BLOCK/SCALE, as in e5m2/1x64/f32";
+            return Err(Error::InvalidScheme(form.to_owned()));
         };
         let scheme = Self::new(element.parse()?, block.parse()?, scale.parse()?);
         scheme.check().map(|()| scheme)

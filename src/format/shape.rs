@@ -84,6 +84,7 @@ impl FromStr for Block {
                 .and_then(|(rows, columns)| Some(Self::new(extent(rows)?, extent(columns)?))),
         };
         block.ok_or_else(|| {
+            let text = super::clip(text);
             Error::InvalidScheme(format!(
                 "{text:?} is not a block; write ROWSxCOLUMNS, as in 1x32, 128x128 or 1xall"
             ))

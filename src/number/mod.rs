@@ -1,1 +1,3 @@
-//! Single numbers: scalar types, the properties of formats, and exact values.
+//! Single numbers, and the limits of formats.
+
+mod limits;

@@ -3,6 +3,7 @@
 //! `scripts/oracles/generate.py` writes what those give to `tests/data/oracles`, as digests.
 
 mod casts;
+mod limits;
 mod rust;
 mod schemes;
 #[path = "../numbers_support/mod.rs"]
