@@ -1,19 +1,57 @@
-//! Leaks. This has a process to itself, as it watches the process's memory.
+//! Leaks, and running out of memory. These have a process to themselves, as they watch its memory.
 #![cfg(all(feature = "gpu", target_os = "linux"))]
 
-use narrowcast::{Cast, Format, Gpu, Quantized, Scheme, Shape};
+use std::process::Command;
+use std::sync::Mutex;
 
-fn resident_kib() -> u64 {
+use narrowcast::{Cast, Check, Error, Format, Gpu, Quantized, Scheme, Shape, wgpu};
+
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+
+fn gpus() -> impl Iterator<Item = Gpu> {
+    let adapters = pollster::block_on(Gpu::adapters(None)).unwrap_or_else(|why| panic!("{why}"));
+    let open = |adapter| pollster::block_on(Gpu::from_adapter(&adapter, Default::default()));
+    adapters.into_iter().map(move |adapter| open(adapter).unwrap())
+}
+
+fn kibibytes(field: &str) -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find(|line| line.starts_with("VmRSS")).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
     line.split_whitespace().nth(1).unwrap().parse().unwrap()
+}
+
+fn limit_memory(bytes: &str) {
+    let arguments = [format!("--pid={}", std::process::id()), format!("--as={bytes}:")];
+    assert!(Command::new("prlimit").args(arguments).status().unwrap().success());
+}
+
+/// A software adapter's memory is the process's, so a limit on that exhausts it.
+#[test]
+fn out_of_memory_is_an_error() {
+    let _alone = ONE_AT_A_TIME.lock();
+    let (values, mut codes) = (vec![1.5f32; 1 << 24], vec![0f64; 1 << 24]);
+    let cast = Cast::to(Format::FLOAT64);
+    for gpu in gpus().map(|gpu| gpu.cross_check(Check::Off)) {
+        gpu.convert(cast, &values[..64], &mut codes[..64]).unwrap();
+        limit_memory(&((kibibytes("VmSize") + 2048) * 1024).to_string());
+        let starved = gpu.convert(cast, &values, &mut codes);
+        limit_memory("unlimited");
+        println!("{}: {starved:?}", gpu.name());
+        match starved {
+            Err(error) => assert!(matches!(error, Error::Gpu { .. }), "{error}"),
+            Ok(_) => {
+                assert_ne!(gpu.device().adapter_info().device_type, wgpu::DeviceType::Cpu);
+                assert!(codes.iter().all(|&code| code == 1.5));
+            }
+        }
+    }
 }
 
 #[test]
 fn a_thousand_conversions_of_mixed_sizes_leak_nothing() {
+    let _alone = ONE_AT_A_TIME.lock();
     let values: Vec<f32> = (0..1 << 17).map(|n| (n as f32).sin()).collect();
-    for adapter in pollster::block_on(Gpu::adapters(None)).unwrap_or_else(|why| panic!("{why}")) {
-        let gpu = pollster::block_on(Gpu::from_adapter(&adapter, Default::default())).unwrap();
+    for gpu in gpus() {
         let thousand = || {
             let mut random = fastrand::Rng::with_seed(1);
             for _ in 0..500 {
@@ -23,7 +61,7 @@ fn a_thousand_conversions_of_mixed_sizes_leak_nothing() {
                     Quantized::new(Scheme::MXFP8, Shape::new(len as u64 / 32, 32)).unwrap();
                 gpu.quantize(&values[..len / 32 * 32], &mut quantized).unwrap();
             }
-            resident_kib()
+            kibibytes("VmRSS")
         };
         let (warm, later) = (thousand(), thousand());
         assert!(later < warm + 2048, "{}: {warm} KiB, then {later} KiB", gpu.name());

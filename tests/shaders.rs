@@ -52,6 +52,11 @@ fn translate(module: &Module, info: &ModuleInfo) {
     let direct3d =
         hlsl::Writer::new(&mut text, &options, &pipeline).write(module, info, None).unwrap();
     direct3d.entry_point_names[0].as_ref().unwrap();
+    let mut seen = std::collections::HashSet::new();
+    assert!(
+        text.lines().filter(|line| line.starts_with("typedef")).all(|line| seen.insert(line)),
+        "FXC refuses this"
+    );
     let options = glsl::Options { version: glsl::Version::new_gles(310), ..Default::default() };
     let entry_point = "main".to_owned();
     let pipeline =

@@ -126,7 +126,7 @@ fn settle(index: u32, scale: u32) -> NcWideResult {
 
 // Converts and stores a unit, and counts its losses. No input is larger than `amax`. `scale` is
 // that of its first `run` elements; `scale_at` gives the others'.
-fn scale_unit(unit: u32, words: InputWords, scale: u32, amax: u32, run: u32) -> vec4<u32> {
+fn scale_unit(unit: u32, words: array<u32, INPUT_WORDS>, scale: u32, amax: u32, run: u32) -> vec4<u32> {
     var divisor = nc_rough_divisor(scale, SCHEME, tensor_scale());
     if DEQUANTIZES && !PRODUCTS_ARE_ESTIMATED { divisor = nc_divisor(scale, SCHEME, tensor_scale()); }
     // An MX block of zeros has a subnormal scale, and gives the same under any other.

@@ -1,5 +1,6 @@
 //! Waiting for the GPU, and catching its errors without touching the device's handlers.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use futures_intrusive::channel::shared::{OneshotReceiver, OneshotSender, oneshot_channel};
@@ -17,6 +18,13 @@ pub(super) enum Wait {
 }
 
 type Outcome = std::result::Result<(), String>;
+
+/// Runs `work`, and turns a panic into its message. wgpu panics if the device is lost while it
+/// waits, or while it maps a buffer.
+fn surviving<T>(work: impl FnOnce() -> T) -> std::result::Result<T, String> {
+    catch_unwind(AssertUnwindSafe(work))
+        .map_err(|_| "wgpu panicked; the device may be lost".to_owned())
+}
 
 /// A buffer that is being mapped.
 pub(super) struct Mapping {
@@ -50,13 +58,9 @@ impl Gpu {
             (self.device().clone(), mappings.each_ref().map(|m| m.sender.clone()));
         let drive = move || {
             let until = wgpu::PollType::Wait { submission_index: Some(submission), timeout: None };
-            // wgpu panics if the device is lost during the wait.
-            let polled =
-                std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| device.poll(until)));
-            let cause = match polled {
-                Ok(Ok(_)) => return,
-                Ok(Err(error)) => error.to_string(),
-                Err(_) => "the device was lost".to_owned(),
+            let Err(cause) = surviving(|| device.poll(until).map_err(|e| e.to_string())).flatten()
+            else {
+                return;
             };
             for sender in senders {
                 let _ = sender.send(Err(cause.clone()));
@@ -85,12 +89,12 @@ impl Gpu {
     /// Runs `work` inside error scopes. The future gives the first error that it caused.
     pub(super) fn catching<T>(
         &self,
-        work: impl FnOnce() -> T,
-    ) -> (T, impl Future<Output = Result<()>>) {
+        work: impl FnOnce() -> Result<T>,
+    ) -> (Result<T>, impl Future<Output = Result<()>>) {
         let filters = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
         let [validation, internal, memory] =
             filters.map(|filter| self.device().push_error_scope(filter));
-        let value = work();
+        let value = surviving(work).map_err(|cause| self.failure(cause)).flatten();
         // The guards belong to this thread, so they go before anything is awaited.
         let errors = [memory.pop(), internal.pop(), validation.pop()];
         (value, async move {

@@ -1,4 +1,6 @@
 //! The functions that go over a unit's words and elements, written out with no loop.
+//!
+//! The arrays have no `alias`: from two aliases of one type, naga writes HLSL that does not compile.
 
 use super::constants::format_value;
 use super::kernel::Kernel;
@@ -65,8 +67,8 @@ pub(super) fn loads(kernel: &Kernel) -> String {
     let all = join(words, ", ", |word| format!("item{}{}", word / width, component(word)));
     let within = if width == 1 { String::new() } else { format!("[nth % {width}u]") };
     format!(
-        "alias InputWords = array<u32, {words}>;\n\n\
-         fn load_unit(unit: u32) -> InputWords {{\n{loads}    return InputWords({all});\n}}\n\n\
+        "const INPUT_WORDS = {words}u;\n\n\
+         fn load_unit(unit: u32) -> array<u32, INPUT_WORDS> {{\n{loads}    return array<u32, INPUT_WORDS>({all});\n}}\n\n\
          fn input_word(nth: u32) -> u32 {{\n    \
          return {buffer}[parameters.input_base + nth / {width}u]{within};\n}}\n"
     )
@@ -88,8 +90,8 @@ pub(super) fn stores(kernel: &Kernel) -> String {
         }
     });
     format!(
-        "alias OutputWords = array<u32, {words}>;\n\n\
-         fn store_unit(unit: u32, words: OutputWords) {{\n{stores}}}\n"
+        "const OUTPUT_WORDS = {words}u;\n\n\
+         fn store_unit(unit: u32, words: array<u32, OUTPUT_WORDS>) {{\n{stores}}}\n"
     )
 }
 
@@ -131,10 +133,10 @@ pub(super) fn map(kernel: &Kernel) -> String {
     }
     let packed = join(kernel.words(kernel.output), &format!(",{gap}"), |word| pack(kernel, word));
     format!(
-        "struct Mapped {{\n    words: OutputWords,\n    lost: u32,\n    doubts: u32,\n}}\n\n\
-         fn map_unit(unit: u32, words: InputWords, context: Context, forced: u32) -> Mapped {{\n\
+        "struct Mapped {{\n    words: array<u32, OUTPUT_WORDS>,\n    lost: u32,\n    doubts: u32,\n}}\n\n\
+         fn map_unit(unit: u32, words: array<u32, INPUT_WORDS>, context: Context, forced: u32) -> Mapped {{\n\
          {hashes}{lanes}    let doubts = forced | {doubts};\n    let lost = {lost};\n    \
-         return Mapped(OutputWords({gap}{packed}), lost, doubts);\n}}\n"
+         return Mapped(array<u32, OUTPUT_WORDS>({gap}{packed}), lost, doubts);\n}}\n"
     )
 }
 
@@ -148,7 +150,7 @@ pub(super) fn amax(kernel: &Kernel) -> String {
         format!("rank = max(rank, {rank});")
     });
     format!(
-        "const INPUT = {};\n\nfn unit_amax(unit: u32, words: InputWords) -> u32 {{\n    \
+        "const INPUT = {};\n\nfn unit_amax(unit: u32, words: array<u32, INPUT_WORDS>) -> u32 {{\n    \
          var rank = 0u;\n{raises}    return nc_value(rank, INPUT);\n}}\n",
         format_value(kernel.input)
     )
@@ -160,7 +162,7 @@ pub(super) fn replace(kernel: &Kernel) -> String {
         format!("replace_in(words[{nth}], {nth}u, position, code)")
     });
     format!(
-        "fn replace_code(words: OutputWords, position: u32, code: vec2<u32>) -> OutputWords {{\n    \
-         return OutputWords(\n        {words});\n}}\n"
+        "fn replace_code(words: array<u32, OUTPUT_WORDS>, position: u32, code: vec2<u32>) -> array<u32, OUTPUT_WORDS> {{\n    \
+         return array<u32, OUTPUT_WORDS>(\n        {words});\n}}\n"
     )
 }

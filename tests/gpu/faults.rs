@@ -52,15 +52,29 @@ fn a_dropped_future_leaves_the_gpu_usable() {
 }
 
 #[test]
-fn a_device_lost_midway_is_an_error() {
-    let values = rig::values(1 << 20, 3);
-    for gpu in rig::open(rig::tiny(1 << 16)) {
-        let mut codes = vec![0u8; values.len()];
-        let mut future = pin!(gpu.run_async(Job::convert(FP8, &values, &mut codes).unwrap()));
-        assert!(future.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
-        gpu.device().destroy();
-        assert!(matches!(pollster::block_on(future), Err(Error::Gpu { .. })));
-        assert!(matches!(gpu.convert_to_vec::<u8>(FP8, &values), Err(Error::Gpu { .. })));
+fn a_device_lost_at_any_moment_is_an_error() {
+    let values = rig::values(50_000, 3);
+    for delay in 0..6 {
+        for gpu in rig::open(rig::tiny(1 << 16)) {
+            assert_converts(&gpu, &values[..2000]);
+            let convert = || match delay % 2 {
+                0 => gpu.convert(FP8, &values, &mut vec![0u8; values.len()]),
+                _ => pollster::block_on(gpu.run_async(Job::convert(
+                    FP8,
+                    &values,
+                    &mut vec![0u8; values.len()],
+                )?)),
+            };
+            let error = std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    std::thread::sleep(std::time::Duration::from_millis(7 * delay));
+                    gpu.device().destroy();
+                });
+                std::iter::repeat_with(convert).find_map(Result::err)
+            });
+            assert!(matches!(error, Some(Error::Gpu { .. })), "{error:?}");
+            assert!(matches!(convert(), Err(Error::Gpu { .. })));
+        }
     }
 }
 
