@@ -1,0 +1,38 @@
+name: test
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { os: ubuntu-latest, backend: "vulkan,gl" }
+          - { os: macos-latest, backend: metal }
+          # With no GPU, DX12 runs on WARP.
+          - { os: windows-latest, backend: dx12 }
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 120
+    env:
+      WGPU_BACKEND: ${{ matrix.backend }}
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup update stable --no-self-update
+      - if: runner.os == 'Linux'
+        run: scripts/apt-install mesa-vulkan-drivers libvulkan1 libegl1 libgl1-mesa-dri
+      - run: cargo run --locked -- devices
+      - run: cargo test --locked
+
+  web:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup update stable --no-self-update && rustup target add wasm32-unknown-unknown
+      - run: cargo check --locked --target wasm32-unknown-unknown --no-default-features --features gpu
