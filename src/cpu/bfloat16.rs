@@ -6,7 +6,7 @@ use super::edges::NOTHING;
 use super::edges::nudge;
 use super::simd::specialized;
 use super::tiles::Tile;
-use super::vector::{Layout, STEP, Scales, became_zero, in_steps, steps, with_vectors, write_pair};
+use super::vector::{Flags, Layout, STEP, Scales, in_steps, steps, with_vectors, write_pair};
 use crate::{Losses, Rounding};
 
 /// The code of the largest value.
@@ -14,13 +14,8 @@ const LARGEST: u16 = 0x7F7F;
 
 /// Rounds to nearest even: an odd code's parity lifts a tie above the threshold.
 #[inline(always)]
-pub(super) fn nearest<S: Simd>(low: u16x32<S>, high: u16x32<S>) -> u16x32<S> {
-    high + above(low | high & 1, u16x32::splat(low.simd, 0x8000))
-}
-
-#[inline(always)]
-fn above<S: Simd>(low: u16x32<S>, threshold: u16x32<S>) -> u16x32<S> {
-    low.saturating_sub(threshold).min(1)
+pub(super) fn nearest<S: Simd>(flags: Flags<S>, low: u16x32<S>, high: u16x32<S>) -> u16x32<S> {
+    high + flags.above(low | high & 1, 0x8000)
 }
 
 /// Writes codes of `OUT` bytes: 2, or 4 for the round trip. Gives up near the end of the range.
@@ -48,17 +43,18 @@ fn run<S: Simd, const OUT: usize, const MODE: char>(
     random: &[u16],
 ) -> Option<Losses> {
     let [plus, minus] = [false, true].map(|negative| !(nudge(rounding, negative) >> 48) as u16);
+    let flags = Flags::new(simd);
     let (mut top, mut zeros) = (u16x32::splat(simd, 0), u16x32::splat(simd, 0));
     for (at, (input, output)) in steps::<4, OUT>(input, output) {
         let (_, low, high) = Layout::<4>::read(simd, input);
         let negative: u16x32<S> = (high.bitcast::<i16x32<S>>() >> 15).bitcast();
         let codes = match MODE {
-            'e' => nearest(low, high),
-            's' => high + above(low, !u16x32::from_slice(simd, &random[at * STEP..][..STEP])),
-            _ => high + above(low, negative & (plus ^ minus) ^ plus),
+            'e' => nearest(flags, low, high),
+            's' => high + flags.above(low, !u16x32::from_slice(simd, &random[at * STEP..][..STEP])),
+            _ => high + flags.above(low, negative & (plus ^ minus) ^ plus),
         };
         top = top.max(high & 0x7FFF);
-        zeros += became_zero(high & 0x7FFF | low, codes & 0x7FFF);
+        zeros += flags.became_zero(high & 0x7FFF | low, codes & 0x7FFF);
         match OUT {
             2 => codes.to_bytes().store_slice(output),
             _ => write_pair(Layout::<4>::lift(codes), output),

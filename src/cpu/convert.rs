@@ -1,7 +1,7 @@
 //! Choosing the loops that take a tile from one format to another.
 
 use super::edges::NOTHING;
-use super::nearest::Nearest;
+use super::narrower::Narrower;
 use super::pack::add_imaginary;
 use super::tiles::{Tile, there_and_back, width};
 use super::{bfloat16, decode, encode, machine, wide};
@@ -152,9 +152,8 @@ fn from_narrow(
     let directly = match (*from, cast.format) {
         (_, Format::FLOAT32) => decode::widen(float, tile.again()).then_some(NOTHING),
         (_, Format::BFLOAT16) => decode::to_bfloat16(float, tile.again()),
-        (Format::BFLOAT16, Format(Kind::Float(_))) if cast.rounding == Rounding::NearestEven => {
-            Nearest::new(&cast.format).and_then(|nearest| nearest.cast::<2>(tile.again()))
-        }
+        (Format::BFLOAT16, Format(Kind::Float(_))) => Narrower::new(&cast.format, cast.rounding)
+            .and_then(|narrower| narrower.cast::<2>(tile.again())),
         _ => None,
     };
     let onward = |_, mut tile: Tile<'_>| by_simd(&Format::FLOAT32, cast, &mut tile);

@@ -6,7 +6,7 @@
 use super::decode::widen;
 use super::edges::NOTHING;
 use super::lane::{Encoder, INFINITY, NAN, SIGN, less, max, pick};
-use super::nearest::Nearest;
+use super::narrower::Narrower;
 use super::simd::{load, specialized, store, vectorized, words, words_mut};
 use super::tiles::{Tile, width};
 use super::vector::Scales;
@@ -83,8 +83,8 @@ pub(super) fn from_float32(cast: &Cast, mut tile: Tile<'_>) -> Option<Losses> {
         (Format::FLOAT16, Rounding::NearestEven) if float16::is_there() => {
             float16::narrow(tile.again())
         }
-        (_, Rounding::NearestEven) if let Some(nearest) = Nearest::new(&cast.format) => {
-            nearest.cast::<4>(tile.again())
+        (to, rounding) if let Some(narrower) = Narrower::new(&to, rounding) => {
+            narrower.cast::<4>(tile.again())
         }
         _ => return Some(by_shifting(cast.format.as_narrow()?, cast, tile, true)),
     };
@@ -108,13 +108,12 @@ fn by_shifting(to: FloatFormat, cast: &Cast, mut tile: Tile<'_>, may_be_in_range
 pub(super) struct Quantizer<'a> {
     scheme: &'a Scheme,
     from: FloatFormat,
-    nearest: Option<Nearest>,
+    narrower: Option<Narrower>,
 }
 
 impl<'a> Quantizer<'a> {
     pub fn new(scheme: &'a Scheme, from: FloatFormat) -> Self {
-        let nearest = Nearest::new(&scheme.element);
-        Self { scheme, from, nearest: nearest.filter(|_| scheme.rounding == Rounding::NearestEven) }
+        Self { scheme, from, narrower: Narrower::new(&scheme.element, scheme.rounding) }
     }
 
     /// Each divisor is positive and finite, or NaN.
@@ -124,8 +123,8 @@ impl<'a> Quantizer<'a> {
             return self.run_float32(tile, divisors);
         }
         if from == Format::BFLOAT16
-            && let Some(nearest) = &self.nearest
-            && let Some(losses) = nearest.quantize::<2>(tile.again(), divisors)
+            && let Some(narrower) = &self.narrower
+            && let Some(losses) = narrower.quantize::<2>(tile.again(), divisors)
         {
             return losses;
         }
@@ -133,8 +132,8 @@ impl<'a> Quantizer<'a> {
     }
 
     fn run_float32(&self, mut tile: Tile<'_>, divisors: Scales<'_>) -> Losses {
-        if let Some(nearest) = &self.nearest
-            && let Some(losses) = nearest.quantize::<4>(tile.again(), divisors)
+        if let Some(narrower) = &self.narrower
+            && let Some(losses) = narrower.quantize::<4>(tile.again(), divisors)
         {
             return losses;
         }

@@ -7,7 +7,7 @@ use super::edges::NOTHING;
 use super::lane::power_of_two;
 use super::simd::specialized;
 use super::tiles::Tile;
-use super::vector::{Layout, Scales, in_steps, steps, with_vectors, write_pair};
+use super::vector::{Flags, Layout, Scales, in_steps, steps, with_vectors, write_pair};
 use crate::Format;
 use crate::format::Kind;
 
@@ -76,6 +76,7 @@ impl Expander {
         output: &mut [u8],
         scales: &[f32],
     ) {
+        let flags = Flags::new(simd);
         for (at, (input, output)) in steps::<1, OUT>(input, output) {
             let (first, second) = u8x32::from_slice(simd, input).widen();
             let codes: u16x32<S> = first.combine(second);
@@ -95,7 +96,7 @@ impl Expander {
             let [a, b]: [u32x16<S>; 2] = [values[0].bitcast(), values[1].bitcast()];
             if OUT == 2 {
                 let (low, high) = Layout::<2>::halves([a, b]);
-                let sizes = if PER > 0 { bfloat16::nearest(low, high) } else { high };
+                let sizes = if PER > 0 { bfloat16::nearest(flags, low, high) } else { high };
                 (sizes | signs).to_bytes().store_slice(output);
             } else {
                 let signs = Layout::<4>::lift(signs);

@@ -92,25 +92,39 @@ pub(super) fn integer_to_integer(
     from: IntegerFormat,
     to: IntegerFormat,
     policy: Overflow,
-    tile: Tile<'_>,
+    mut tile: Tile<'_>,
 ) -> Option<Losses> {
     let (low, high) = (from.min().max(to.min()), from.max().min(to.max()));
-    let (wraps, mask) = (policy == Overflow::Wrap, u64::MAX >> (64 - to.bits()));
-    let overflowed = integer!(I = from => unsigned!(U = to.bits().div_ceil(8) => {
-        let (low, high) = (low as I, high as I);
-        let (floor, ceiling) = if wraps { (I::MIN, I::MAX) } else { (low, high) };
-        vectorized! {
+    let wrap = |tile: Tile<'_>| {
+        integer!(I = from => unsigned!(U = to.bits().div_ceil(8) => vectorized! {
+            let (low, high) = (low as I, high as I);
             // The narrower count lets narrow sources fill their vectors.
             let (mut few, mut many) = (0u16, 0 as I);
             map!(tile, |value: I| -> U {
-                let outside = (value < low) | (value > high);
+                let outside = (value.wrapping_sub(low) ^ I::MIN) > (high.wrapping_sub(low) ^ I::MIN);
                 if size_of::<I>() <= 2 { few += u16::from(outside) } else { many += I::from(outside) }
-                value.max(floor).min(ceiling) as U & mask as U
+                value as U
             });
             u64::from(few) + many as u64
+        }))
+    };
+    let clamp = |tile: Tile<'_>| {
+        integer!(I = from => vectorized! {
+            map!(tile, |value: I| -> I { value.max(low as I).min(high as I) });
+        })
+    };
+    let overflowed = wrap(tile.again());
+    match policy {
+        Overflow::Error if overflowed > 0 => return None,
+        Overflow::Saturate | Overflow::Clamp if overflowed > 0 => {
+            tile.again().through(from.bits() as usize / 8, clamp, |(), tile| wrap(tile));
         }
-    }));
-    (overflowed == 0 || policy != Overflow::Error).then_some(Losses { overflowed, ..NOTHING })
+        _ => {}
+    }
+    if to.bits() == 4 {
+        tile.output.iter_mut().for_each(|code| *code &= 0xF);
+    }
+    Some(Losses { overflowed, ..NOTHING })
 }
 
 /// An integer of whole bytes to the nearest float of `width` bytes, 4 or 8.
@@ -197,21 +211,25 @@ macro_rules! float_to_integer {
         pub(super) fn $name(to: IntegerFormat, cast: &Cast, mut tile: Tile<'_>) -> Option<Losses> {
             const WIDTH: usize = size_of::<$float>();
             let from = <$integer>::FORMAT.as_integer()?;
-            let limit = -(<$integer>::MIN as $float);
 
-            // Cuts toward zero if every magnitude is under `limit`, keeping `mask` of the result.
-            let cut = |width: usize, limit: $float, mask: u64, tile: Tile<'_>| {
+            // Cuts toward zero to signed integers of `bits`, if they hold every magnitude.
+            let cut = |bits: u32, tile: Tile<'_>| {
+                let (width, limit) = (bits / 8, (1u64 << (bits - 1)) as $float);
                 let (top, zeros) = unsigned!(U = width => vectorized! {
                     let (mut top, mut zeros, last): ($integer, $integer, _) = (0, 0, limit.next_down());
                     map!(tile, |value: $float| -> U {
                         let size = value.abs().to_bits() as $integer;
                         let held = <$float>::from_bits(size.min(last.to_bits() as $integer) as _);
-                        // SAFETY: the operand is finite and within the integer's range. `as` would
-                        // saturate, which keeps the loop from being vectorized.
-                        let whole: $integer = unsafe { held.copysign(value).to_int_unchecked() };
                         top = top.max(size);
-                        zeros += <$integer>::from((whole == 0) & (size != 0));
-                        whole as U & mask as U
+                        zeros += <$integer>::from((value.abs() < 1.0) & (size != 0));
+                        // SAFETY: the operand is finite, and under a limit that the integer holds.
+                        // `as` would saturate, which keeps the loop from being vectorized.
+                        unsafe {
+                            match size_of::<U>() {
+                                ..=4 => held.copysign(value).to_int_unchecked::<i32>() as U,
+                                _ => held.copysign(value).to_int_unchecked::<i64>() as U,
+                            }
+                        }
                     });
                     (top, zeros)
                 });
@@ -219,14 +237,13 @@ macro_rules! float_to_integer {
                 (top < limit.to_bits() as $integer).then_some(losses)
             };
             let finish = |mut tile: Tile<'_>| {
-                let (width, mask) = (to.bits().div_ceil(8) as usize, u64::MAX >> (64 - to.bits()));
-                let fitting = limit.min((1u64 << (to.bits() - 1)) as $float);
-                let at_once = to.is_signed().then(|| cut(width, fitting, mask, tile.again()));
+                let is_plain = to.is_signed() && to.bits() >= 8;
+                let at_once = is_plain.then(|| cut(to.bits(), tile.again()));
                 at_once.flatten().or_else(|| {
                     let onward = |first: Option<_>, tile: Tile<'_>| {
                         Some(first? + integer_to_integer(from, to, cast.policy(), tile)?)
                     };
-                    tile.through(WIDTH, |tile| cut(WIDTH, limit, u64::MAX, tile), onward)
+                    tile.through(WIDTH, |tile| cut(from.bits(), tile), onward)
                 })
             };
 

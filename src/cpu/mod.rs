@@ -13,7 +13,7 @@ mod float16;
 #[allow(dead_code)]
 mod lane;
 mod machine;
-mod nearest;
+mod narrower;
 mod pack;
 mod scaled;
 mod scratch;

@@ -41,8 +41,11 @@ pub(super) fn pack(bits: usize, codes: &mut [u8], len: usize, packed: &mut [u8])
     // Each whole word runs on into the next group's place, which is written after it.
     let whole = whole_words(bits, packed.len());
     specialized!(BITS: usize = bits, [2, 3, 5, 6, 7] => {
-        for (at, group) in groups[..whole].iter().enumerate() {
-            packed[at * BITS..][..8].copy_from_slice(group);
+        for (at, four) in groups[..whole].chunks_exact(4).enumerate() {
+            let room = &mut packed[4 * at * BITS..][..3 * BITS + 8];
+            for (at, group) in four.iter().enumerate() {
+                room[at * BITS..][..8].copy_from_slice(group);
+            }
         }
     });
     for (bytes, group) in packed[whole * bits..].chunks_mut(bits).zip(&groups[whole..]) {
@@ -50,9 +53,9 @@ pub(super) fn pack(bits: usize, codes: &mut [u8], len: usize, packed: &mut [u8])
     }
 }
 
-/// How many groups of 8 codes can be reached as 8 bytes without passing the end.
+/// How many groups of 8 codes can be reached as 8 bytes without passing the end, in fours.
 fn whole_words(bits: usize, bytes: usize) -> usize {
-    (bytes + bits).saturating_sub(8) / bits
+    (bytes + bits).saturating_sub(8) / bits / 4 * 4
 }
 
 /// Gives each code a byte. `codes` needs [`SLACK`].
@@ -68,8 +71,11 @@ pub(super) fn unpack(bits: usize, packed: &[u8], codes: &mut [u8]) {
     let (groups, steps) = (&mut words_mut::<8>(codes)[..packed.len().div_ceil(bits)], steps(bits));
     let whole = whole_words(bits, packed.len());
     specialized!(BITS: usize = bits, [2, 3, 5, 6, 7] => {
-        for (at, group) in groups[..whole].iter_mut().enumerate() {
-            group.copy_from_slice(&packed[at * BITS..][..8]);
+        for (at, four) in groups[..whole].chunks_exact_mut(4).enumerate() {
+            let packed = &packed[4 * at * BITS..][..3 * BITS + 8];
+            for (at, group) in four.iter_mut().enumerate() {
+                group.copy_from_slice(&packed[at * BITS..][..8]);
+            }
         }
     });
     for (bytes, group) in packed[whole * bits..].chunks(bits).zip(&mut groups[whole..]) {

@@ -16,24 +16,29 @@ const KEPT_BLOCKS: usize = 1 << 14;
 /// Bytes that no step is using, from the start of a cache line.
 pub(super) type Spare<'a> = &'a mut [u8];
 
+struct Kept {
+    bytes: Vec<u8>,
+    blocks: Vec<u32>,
+}
+
 thread_local! {
-    static KEPT: Cell<(Vec<u8>, Vec<u32>)> = const { Cell::new((Vec::new(), Vec::new())) };
+    static KEPT: Cell<Option<Box<Kept>>> = const { Cell::new(None) };
 }
 
 /// Calls `work` with spare bytes, and a vector for a value per block.
 #[inline(always)]
 pub(super) fn with<T>(work: impl FnOnce(Spare<'_>, &mut Vec<u32>) -> T) -> T {
-    let (mut bytes, mut blocks) = KEPT.try_with(Cell::take).unwrap_or_default();
-    if bytes.is_empty() {
-        bytes = vec![0; BYTES];
-    }
-    let start = bytes.as_ptr().addr().wrapping_neg() % LINE;
-    let result = work(&mut bytes[start..], &mut blocks);
-    if blocks.capacity() > KEPT_BLOCKS {
-        blocks = Vec::new();
+    let kept = KEPT.try_with(Cell::take).ok().flatten();
+    let mut kept = kept.unwrap_or_else(|| {
+        Box::new(Kept { bytes: vec![0; BYTES], blocks: Vec::with_capacity(KEPT_BLOCKS) })
+    });
+    let start = kept.bytes.as_ptr().addr().wrapping_neg() % LINE;
+    let result = work(&mut kept.bytes[start..], &mut kept.blocks);
+    if kept.blocks.capacity() > KEPT_BLOCKS {
+        kept.blocks = Vec::with_capacity(KEPT_BLOCKS);
     }
     // This fails only while the thread is ending.
-    KEPT.try_with(|kept| kept.set((bytes, blocks))).ok();
+    KEPT.try_with(|slot| slot.set(Some(kept))).ok();
     result
 }
 

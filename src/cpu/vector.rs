@@ -3,7 +3,7 @@
 //! They take 32 elements a step. Only the arithmetic runs on 32-bit lanes; signs, limits and counts
 //! run on the values' 16-bit halves, twice as many at a time. No compiler finds that by itself.
 
-use fearless_simd::{Simd, f32x8, f32x16, prelude::*, u8x64, u16x32, u32x16};
+use fearless_simd::{Simd, f32x16, prelude::*, u8x64, u16x32, u32x16, u64x8};
 
 use super::scratch::{Spare, take};
 use super::tiles::Tile;
@@ -35,8 +35,8 @@ impl<const BYTES: usize> Layout<BYTES> {
             let both: u32x16<S> = high.bitcast();
             return [both << 16, both & 0xFFFF_0000];
         }
-        let (first, second) = high.widen();
-        [first << 16, second << 16]
+        let (first, second) = u16x32::splat(high.simd, 0).interleave(high);
+        [first.bitcast(), second.bitcast()]
     }
 
     /// A step's magnitudes, and the low and high halves of its values.
@@ -62,7 +62,12 @@ impl<const BYTES: usize> Layout<BYTES> {
             return if BYTES == 2 { a.deinterleave(b).into() } else { [a, b] };
         }
         match BYTES {
-            2 => [f32x8::splat(simd, scales[0]).combine(f32x8::splat(simd, scales[1])); 2],
+            2 => {
+                let both =
+                    u64x8::splat(simd, bytemuck::pod_read_unaligned(bytemuck::cast_slice(scales)));
+                let places = u8x64::from_fn(simd, |at| (at / 32 * 4 + at % 4) as u8);
+                [both.swizzle_dyn_within_blocks(places).bitcast(); 2]
+            }
             _ => [f32x16::splat(simd, scales[0]), f32x16::splat(simd, scales[1])],
         }
     }
@@ -75,10 +80,26 @@ pub(super) fn write_pair<S: Simd>([a, b]: Pair<S>, bytes: &mut [u8]) {
     b.to_bytes().store_slice(&mut bytes[64..128]);
 }
 
-/// 1 where a value that was not zero has become so.
-#[inline(always)]
-pub(super) fn became_zero<S: Simd>(before: u16x32<S>, after: u16x32<S>) -> u16x32<S> {
-    before.min(1).saturating_sub(after)
+/// Comparisons that give 0 or 1 by arithmetic alone, which is quicker than through a mask.
+#[derive(Clone, Copy)]
+pub(super) struct Flags<S: Simd>(u16x32<S>);
+
+impl<S: Simd> Flags<S> {
+    #[inline(always)]
+    pub fn new(simd: S) -> Self {
+        // A compiler that sees the 1 goes back to masks.
+        Self(u16x32::splat(simd, std::hint::black_box(1)))
+    }
+
+    #[inline(always)]
+    pub fn above(self, value: u16x32<S>, threshold: impl SimdInto<u16x32<S>, S>) -> u16x32<S> {
+        value.saturating_sub(threshold).min(self.0)
+    }
+
+    #[inline(always)]
+    pub fn became_zero(self, before: u16x32<S>, after: u16x32<S>) -> u16x32<S> {
+        before.min(self.0).saturating_sub(after)
+    }
 }
 
 /// Asks for input that a later tile will read. A search for maxima reads it all at once, and would
@@ -89,7 +110,7 @@ pub(super) fn prefetch(bytes: &[u8]) {
     for line in bytes.chunks(64) {
         use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
         // SAFETY: every x86-64 has the instruction, and it never faults, whatever the address.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(line.as_ptr().wrapping_add(16 << 10).cast()) };
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(line.as_ptr().wrapping_add(32 << 10).cast()) };
     }
     let _ = bytes;
 }

@@ -20,7 +20,7 @@ use crate::operation::Verb;
 use crate::{Block, FloatFormat, Format, Losses, Operation, Scale, Scaling, Scheme, Shape};
 
 /// The elements whose scales are found together, where blocks are shorter than this.
-const SLAB: usize = TILE;
+const SLAB: usize = 2 * TILE;
 
 /// The stored scales of consecutive blocks.
 enum Stored<'a> {
