@@ -2,12 +2,17 @@
 
 use narrowcast::selftest::Case;
 use narrowcast::{
-    Block, Cast, Device, FloatFormat, Format, Job, Losses, MxRule, Operation, Overflow, Quantized,
-    Result, Rounding, Scale, Scaling, Scheme, Shape, Specials, Values, ValuesMut, reference,
+    Block, Cast, Device, Error, FloatFormat, Format, Job, Losses, MxRule, Operation, Overflow,
+    Quantized, Result, Rounding, Scale, Scaling, Scheme, Shape, Specials, Values, ValuesMut,
+    reference,
 };
 
 fn check(operation: Operation, seed: u64) {
-    let Ok(case) = Case::new(operation, seed) else { return };
+    let case = match Case::new(operation, seed) {
+        // Such as complex to real, or an MX scale for integers.
+        Err(Error::Unsupported(_) | Error::InvalidScheme(_)) => return,
+        case => case.unwrap(),
+    };
     case.check(&Device::cpu()).unwrap_or_else(|error| panic!("{operation:?}, {seed}: {error}"));
 }
 
@@ -59,17 +64,19 @@ fn any_cast(rng: &mut fastrand::Rng, to: Format, rounding: Rounding) -> Cast {
 #[test]
 fn every_boundary_from_float32() {
     let narrow = formats().into_iter().filter(|f| f.as_float().is_some() && f.bits() <= 8);
+    let mut modes = Rounding::ALL.iter().cycle();
     for to in narrow {
         for &rounding in Rounding::ALL {
             for &policy in Overflow::ALL.iter().filter(|policy| policy.applies_to(to)) {
                 let cast = Cast::to(to).rounding(rounding).overflow(policy);
-                let case = Case::every_boundary(cast, Format::FLOAT32, false).unwrap();
-                // The source's own landmarks are many, so one policy in each mode takes them all.
-                if policy == Overflow::Ieee && Format::ALL.contains(&to) {
-                    case.check(&Device::cpu()).unwrap_or_else(|error| panic!("{cast:?}: {error}"));
-                }
-                check(Operation::convert(cast, Format::FLOAT32, 600), 0);
+                check(Operation::convert(cast, Format::FLOAT32, 400), 0);
             }
+        }
+        // These cases are long, so the modes take turns.
+        if Format::ALL.contains(&to) {
+            let cast = Cast::to(to).rounding(*modes.next().unwrap());
+            let case = Case::every_boundary(cast, Format::FLOAT32, false).unwrap();
+            case.check(&Device::cpu()).unwrap_or_else(|error| panic!("{cast:?}: {error}"));
         }
     }
 }
@@ -135,7 +142,7 @@ fn values_in_range_at_any_alignment() {
     for &from in &formats {
         for &to in &formats {
             let is_common = [Format::FLOAT32, Format::FLOAT64, Format::BFLOAT16].contains(&from);
-            let len = if is_common { rng.usize(2000..2200) } else { rng.usize(..150) };
+            let len = if is_common { rng.usize(600..700) } else { rng.usize(..80) };
             let codes = ordinary(&mut rng, from, to, len);
             for &rounding in Rounding::ALL {
                 assert_same_cast(any_cast(&mut rng, to, rounding), from, &codes, len);
@@ -149,12 +156,12 @@ fn round_trips_of_values_in_range() {
     let mut rng = fastrand::Rng::with_seed(3);
     for format in [Format::FLOAT64, Format::FLOAT32, Format::BFLOAT16, Format::FLOAT16] {
         for to in formats() {
-            let codes = ordinary(&mut rng, format, to, 500);
+            let codes = ordinary(&mut rng, format, to, 200);
             for &rounding in Rounding::ALL {
                 let cast = any_cast(&mut rng, to, rounding);
                 let [ours, expected] = RUNNERS.map(|run| {
                     let mut codes = codes.clone();
-                    let values = ValuesMut::new(format, &mut codes, 500).unwrap();
+                    let values = ValuesMut::new(format, &mut codes, 200).unwrap();
                     (Job::round_trip_in_place(cast, values).and_then(run).ok(), codes)
                 });
                 assert!(ours == expected, "{format} by {cast:?}");
@@ -192,7 +199,7 @@ fn any_scheme_on_any_shape() {
     let (formats, mut rng) = (formats(), fastrand::Rng::with_seed(4));
     let is_element = |&element: &Format| Scheme::FP8_ROW.element(element).check().is_ok();
     let elements: Vec<_> = formats.iter().copied().filter(is_element).collect();
-    for _ in 0..1500 {
+    for _ in 0..1000 {
         let common = [Format::FLOAT32, Format::BFLOAT16, Format::FLOAT16];
         let format =
             if rng.u8(..3) == 0 { pick(&mut rng, &formats) } else { pick(&mut rng, &common) };

@@ -41,7 +41,7 @@ fn small_calls_use_no_allocator_and_no_pool() -> narrowcast::Result<()> {
         let room = &mut bytes[..format.bytes_for(shape.elements()) as usize];
         narrowcast::convert(cast, &values, room)?;
     }
-    narrowcast::round_trip_in_place(Cast::to(Format::FLOAT6_E2M3FN), &mut values)?;
+    narrowcast::round_trip_in_place(Cast::to(Format::FLOAT8_E5M2), &mut values)?;
     for tensor in &mut tensors {
         narrowcast::quantize(&values, tensor)?;
         narrowcast::dequantize(tensor, &mut values)?;

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
+use narrowcast::{F4E2M1, F6E2M3, F8E4M3, F8E5M2};
 
 #[path = "../../src/bin/narrowcast/bench/timing.rs"]
 mod timing;
@@ -80,11 +81,13 @@ impl Race {
             "bfloat16" => half!(bf16),
             "float16" => half!(f16),
             "float8_e4m3fn" => {
-                scalars!("float8": float8::F8E4M3, "microfloat": microfloat::f8e4m3fn)
+                scalars!("narrowcast": F8E4M3, "float8": float8::F8E4M3, "microfloat": microfloat::f8e4m3fn)
             }
-            "float8_e5m2" => scalars!("float8": float8::F8E5M2, "microfloat": microfloat::f8e5m2),
-            "float6_e2m3fn" => scalars!("microfloat": microfloat::f6e2m3fn),
-            "float4_e2m1fn" => scalars!("microfloat": microfloat::f4e2m1fn),
+            "float8_e5m2" => {
+                scalars!("narrowcast": F8E5M2, "float8": float8::F8E5M2, "microfloat": microfloat::f8e5m2)
+            }
+            "float6_e2m3fn" => scalars!("narrowcast": F6E2M3, "microfloat": microfloat::f6e2m3fn),
+            "float4_e2m1fn" => scalars!("narrowcast": F4E2M1, "microfloat": microfloat::f4e2m1fn),
             _ => {}
         }
     }

@@ -82,7 +82,7 @@ impl Expander {
             let codes: u16x32<S> = first.combine(second);
             let at_top = codes << (16 - self.bits);
             let (signs, [a, b]) = if WHOLE {
-                (at_top & 0, Layout::<OUT>::lift(at_top))
+                (u16x32::splat(simd, 0), Layout::<OUT>::lift(at_top))
             } else {
                 let magnitudes = codes & ((1 << (self.bits - 1)) - 1);
                 let high = (magnitudes << self.shift) + self.rebias as u16;

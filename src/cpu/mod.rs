@@ -10,7 +10,6 @@ mod edges;
 mod encode;
 mod expand;
 mod float16;
-#[allow(dead_code)]
 mod lane;
 mod machine;
 mod narrower;
@@ -23,7 +22,6 @@ mod tiles;
 mod vector;
 mod wide;
 
-#[allow(unused_imports)]
 pub(crate) use lane::{decode_scalar, encode_scalar};
 
 use self::convert::{convert, round_trip};

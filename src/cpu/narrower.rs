@@ -56,7 +56,7 @@ impl Narrower {
         }
         specialized!(OUT: usize = self.bits.div_ceil(8), [1, 2] => {
             specialized!(SIGNS: char = self.signs, ['b', 'z'] => {
-                self.to_nearest::<IN, OUT, 0, SIGNS>(tile, Scales::NONE)
+                self.nearest::<IN, OUT, 0, SIGNS>(tile, Scales::NONE)
             })
         })
     }
@@ -66,7 +66,7 @@ impl Narrower {
         specialized!(PER: usize = by.per, [1, 16] => match self.is_random {
             true => self.randomly::<IN, PER>(tile, by),
             false => specialized!(SIGNS: char = self.signs, ['b', 'z', 'i'] => {
-                self.to_nearest::<IN, 1, PER, SIGNS>(tile, by)
+                self.nearest::<IN, 1, PER, SIGNS>(tile, by)
             }),
         })
     }
@@ -76,7 +76,7 @@ impl Narrower {
     ///
     /// `PER` elements share each divisor, or it is 0 for a cast.
     #[inline(always)]
-    fn to_nearest<const IN: usize, const OUT: usize, const PER: usize, const SIGNS: char>(
+    fn nearest<const IN: usize, const OUT: usize, const PER: usize, const SIGNS: char>(
         &self,
         tile: Tile<'_>,
         by: Scales<'_>,
