@@ -38,12 +38,16 @@ def svg(rows: list[Row], title: str) -> str:
     scale = WIDTH / max(max(rates(row)[:3]) for row in rows)
     width, height = LEFT + WIDTH + 110, TOP + STEP * len(rows) + 6
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" '
-        f'font-family="sans-serif" font-size="12" fill="{INK}">',
+        (
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" '
+            f'font-family="sans-serif" font-size="12" fill="{INK}">'
+        ),
         f'<rect width="{width}" height="{height}" fill="#fff"/>',
         f'<text x="10" y="17" font-weight="bold">{title}</text>',
-        f'<text x="10" y="35"><tspan fill="{OURS}">■</tspan> narrowcast   '
-        f'<tspan fill="{PEER}">■</tspan> fastest peer   | a loop that only moves the bytes</text>',
+        (
+            f'<text x="10" y="35"><tspan fill="{OURS}">■</tspan> narrowcast   '
+            f'<tspan fill="{PEER}">■</tspan> fastest peer   | a loop that only moves the bytes</text>'
+        ),
     ]
     for at, row in enumerate(rows):
         (ours, copy, theirs, peer), y = rates(row), TOP + STEP * at

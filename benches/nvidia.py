@@ -44,7 +44,7 @@ def line(options: argparse.Namespace, case: Case) -> str:
     try:
         for name, call in peers.torch_peers(case, device, compiled=True):
             times[name] = peers.median_seconds(call, 0.2, wait)
-    except Exception as error:  # A peer that cannot run here must not cost the other rows.
+    except Exception as error:  # noqa: BLE001, as a peer that fails must not cost the other rows
         failure = f"; a peer failed: {str(error).strip().partition(chr(10))[0][:200]}"
     beside = ", ".join(f"{theirs / seconds:.2f}x {name}" for name, theirs in times.items())
     return (
