@@ -112,12 +112,15 @@ fn replace_in(word: u32, nth: u32, position: u32, code: vec2<u32>) -> u32 {
 
 // The exact result for the window's element `index`.
 fn settle(index: u32, scale: u32) -> NcWideResult {
-    let divisor = nc_divisor(scale, SCHEME, tensor_scale());
+    var divisor = nc_divisor(scale, SCHEME, tensor_scale());
     var result = NcResult(input_code(index), 0u);
     if QUANTIZES {
         result = nc_quantize(nc_decode(result.code, VALUES), divisor, SCHEME, random_at(index));
-        // A bad scale from the caller may not be NaN itself, so the code must be.
-        if SUPPLIED { result.code = select(SCHEME.element.positive_nan.x, result.code, nc_is_usable(divisor)); }
+        // A bad scale from the caller counts as NaN. It may not be stored as one, so the code must be.
+        if SUPPLIED && !nc_is_usable(divisor) {
+            result.code = SCHEME.element.positive_nan.x;
+            divisor = NC_F32_NAN;
+        }
     }
     if !DEQUANTIZES { return NcWideResult(vec2(result.code, 0u), result.lost); }
     let value = dequantize_exactly(result.code, divisor);

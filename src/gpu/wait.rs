@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use futures_intrusive::channel::shared::{OneshotReceiver, OneshotSender, oneshot_channel};
-use wgpu::ErrorFilter;
+use wgpu::{ErrorFilter, SubmissionIndex};
 
 use super::Gpu;
 use crate::Result;
@@ -28,6 +28,7 @@ fn surviving<T>(work: impl FnOnce() -> T) -> std::result::Result<T, String> {
 
 /// A buffer that is being mapped.
 pub(super) struct Mapping {
+    #[cfg_attr(target_family = "wasm", expect(dead_code, reason = "nothing polls there"))]
     sender: Arc<OneshotSender<Outcome>>,
     receiver: OneshotReceiver<Outcome>,
 }
@@ -47,34 +48,46 @@ impl Mapping {
 }
 
 impl Gpu {
-    /// Waits until `submission` is done and the buffers are mapped, or the device is lost.
-    pub(super) async fn finish(
+    /// Has the device work through `submission`, which ends the mappings one way or another.
+    #[cfg(not(target_family = "wasm"))]
+    fn drive(
         &self,
-        submission: wgpu::SubmissionIndex,
-        mappings: [Mapping; 2],
+        submission: SubmissionIndex,
+        mappings: &[Mapping; 2],
         wait: Wait,
     ) -> Result<()> {
-        let (device, senders) =
-            (self.device().clone(), mappings.each_ref().map(|m| m.sender.clone()));
-        let drive = move || {
+        let device = self.device().clone();
+        let senders = mappings.each_ref().map(|mapping| mapping.sender.clone());
+        let poll = move || {
             let until = wgpu::PollType::Wait { submission_index: Some(submission), timeout: None };
-            let Err(cause) = surviving(|| device.poll(until).map_err(|e| e.to_string())).flatten()
-            else {
-                return;
-            };
-            for sender in senders {
-                let _ = sender.send(Err(cause.clone()));
+            let polled = surviving(|| device.poll(until).map_err(|error| error.to_string()));
+            if let Err(cause) = polled.flatten() {
+                senders.iter().for_each(|sender| drop(sender.send(Err(cause.clone()))));
             }
         };
         match wait {
-            #[cfg(not(target_family = "wasm"))]
-            Wait::Block => drive(),
-            // The browser drives its device itself.
-            Wait::Yield if cfg!(target_family = "wasm") => {}
+            Wait::Block => poll(),
             Wait::Yield => {
-                drop(std::thread::Builder::new().spawn(drive).map_err(|e| self.failure(e))?)
+                drop(std::thread::Builder::new().spawn(poll).map_err(|e| self.failure(e))?)
             }
         }
+        Ok(())
+    }
+
+    /// The browser drives its device itself.
+    #[cfg(target_family = "wasm")]
+    fn drive(&self, _: SubmissionIndex, _: &[Mapping; 2], _: Wait) -> Result<()> {
+        Ok(())
+    }
+
+    /// Waits until `submission` is done and the buffers are mapped, or the device is lost.
+    pub(super) async fn finish(
+        &self,
+        submission: SubmissionIndex,
+        mappings: [Mapping; 2],
+        wait: Wait,
+    ) -> Result<()> {
+        self.drive(submission, &mappings, wait)?;
         for mapping in mappings {
             mapping
                 .receiver

@@ -91,8 +91,12 @@ fn outcomes(job: &Job<'_>, scales: &[u64], tensor_scale: f32) -> impl Iterator<I
     let (key, values) = (Key::new(seed), operation.values);
     (0..operation.elements()).map(move |at| {
         let (code, random) = (input(job, at), key.bits(first_index.wrapping_add(at)));
-        let divisor =
+        let stored =
             |s: Scheme| scaled::divisor(s, scales[block_of(operation.shape, s, at)], tensor_scale);
+        let divisor = |s: Scheme| match operation.verb {
+            Verb::Dequantize(_) => stored(s),
+            _ => scaled::usable(stored(s)),
+        };
         let quantize = |s: Scheme| {
             let supplied = s.scaling == Scaling::Supplied;
             scaled::quantize(s, scaled::to_f32(values, code), divisor(s), supplied, random)

@@ -80,7 +80,12 @@ pub(crate) fn divisor(scheme: Scheme, scale_code: u64, tensor_scale: f32) -> f32
     if scheme.scale == Scale::Nvfp4 { scale * tensor_scale } else { scale }
 }
 
-/// One element's code. `supplied` says that the caller gave the scale itself.
+/// In quantizing, a divisor that is not positive and finite counts as NaN.
+pub(super) fn usable(divisor: f32) -> f32 {
+    if divisor.is_finite() && divisor > 0.0 { divisor } else { f32::NAN }
+}
+
+/// One element's code, under a [`usable`] divisor. `supplied` says that the caller gave the scale itself.
 pub(super) fn quantize(
     scheme: Scheme,
     x: f32,
@@ -88,11 +93,10 @@ pub(super) fn quantize(
     supplied: bool,
     random: u16,
 ) -> Outcome {
-    let usable = divisor.is_finite() && divisor > 0.0;
-    if !usable && !supplied {
+    if divisor.is_nan() && !supplied {
         return Outcome { nan: true, ..Outcome::default() };
     }
-    let quotient = if usable { x / divisor } else { f32::NAN };
+    let quotient = x / divisor;
     let mut cast = scheme.element_cast();
     if cast.rounding == Rounding::Stochastic && quotient.abs() > scheme.largest() {
         cast.rounding = Rounding::NearestEven;

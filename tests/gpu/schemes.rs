@@ -95,6 +95,14 @@ fn tensors_and_blocks_larger_than_any_buffer() {
 }
 
 #[test]
+fn a_bad_supplied_scale_shows_as_nan_where_the_element_has_none() {
+    let scheme = Scheme::INT4_GROUP.block(Block::new(5, 3)).scaling(Scaling::Supplied);
+    let operation = Operation::fake_quantize(scheme, F32, Shape::new(2, 4096));
+    Case::new(operation, 0).unwrap().check(&narrowcast::Device::cpu()).unwrap();
+    check_seeds(&gpus(), operation);
+}
+
+#[test]
 fn empty_tensors() {
     let gpus = gpus();
     for shape in [Shape::new(0, 0), Shape::new(0, 50), Shape::new(5, 0)] {
