@@ -152,6 +152,25 @@ fn values_in_range_at_any_alignment() {
 }
 
 #[test]
+fn nan_and_infinity_among_values_in_range() {
+    let mut rng = fastrand::Rng::with_seed(7);
+    for from in [Format::FLOAT64, Format::FLOAT32, Format::BFLOAT16, Format::FLOAT16] {
+        let (float, width) = (from.as_float().unwrap(), from.bits() as usize / 8);
+        let (infinity, sign) = (float.infinity_code().unwrap(), 1 << (from.bits() - 1));
+        for to in formats() {
+            for &rounding in Rounding::ALL {
+                let mut codes = ordinary(&mut rng, from, to, 140);
+                let special =
+                    infinity + pick(&mut rng, &[0, 0, 1, 100]) + pick(&mut rng, &[0, sign]);
+                codes[rng.usize(..140) * width..][..width]
+                    .copy_from_slice(&special.to_le_bytes()[..width]);
+                assert_same_cast(any_cast(&mut rng, to, rounding), from, &codes, 140);
+            }
+        }
+    }
+}
+
+#[test]
 fn round_trips_of_values_in_range() {
     let mut rng = fastrand::Rng::with_seed(3);
     for format in [Format::FLOAT64, Format::FLOAT32, Format::BFLOAT16, Format::FLOAT16] {
@@ -245,11 +264,9 @@ fn threads_change_no_scheme() {
     let mut rng = fastrand::Rng::with_seed(6);
     let others = [Scheme::MXFP6.block(Block::new(Block::ALL, 1)), Scheme::MXFP4.block(Block::ROW)];
     let schemes = Scheme::PRESETS.iter().map(|&(_, scheme)| scheme).chain(others);
-    for (rows, columns, format) in [
-        (3, 133_337, Format::BFLOAT16),
-        (2001, 201, Format::FLOAT32),
-        (400, 1024, Format::FLOAT16),
-    ] {
+    for (rows, columns, format) in
+        [(3, 133_337, Format::BFLOAT16), (2001, 201, Format::FLOAT32), (400, 1024, Format::FLOAT16)]
+    {
         let shape = Shape::new(rows, columns);
         let codes = ordinary(&mut rng, format, Format::FLOAT16, shape.elements() as usize);
         let values = Values::new(format, &codes, shape.elements()).unwrap();
@@ -299,6 +316,6 @@ fn lesser_instruction_sets_give_the_same() {
             .output()
             .unwrap();
         let report = String::from_utf8_lossy(&output.stdout);
-        assert!(output.status.success() && report.contains("3 passed"), "{level}: {report}");
+        assert!(output.status.success() && report.contains("4 passed"), "{level}: {report}");
     }
 }

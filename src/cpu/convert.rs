@@ -6,7 +6,7 @@ use super::pack::add_imaginary;
 use super::tiles::{Tile, there_and_back, width};
 use super::{bfloat16, decode, encode, machine, wide};
 use crate::format::Kind;
-use crate::{Cast, FloatFormat, Format, IntegerFormat, Losses, Rounding};
+use crate::{Cast, FloatFormat, Format, IntegerFormat, Losses, Overflow, Rounding};
 
 /// Converts a tile of the real format `from`.
 #[inline(always)]
@@ -15,8 +15,19 @@ pub(super) fn convert(from: &Format, cast: &Cast, mut tile: Tile<'_>) -> Losses 
         // Only the wide path moves payloads.
         Some(losses) if losses.nan == 0 || !cast.keeps_payload(*from) => losses,
         _ if cast.format.is_complex() => to_complex(from, cast, tile),
-        _ => wide::convert(*from, cast, tile),
+        _ => in_parts(from, cast, tile),
     }
+}
+
+/// Tries again on short parts, so that a few odd values send only their neighbours the slow way.
+fn in_parts(from: &Format, cast: &Cast, mut tile: Tile<'_>) -> Losses {
+    const PART: usize = 64;
+    let len = tile.len;
+    if len <= PART {
+        return wide::convert(*from, cast, tile);
+    }
+    let part = |start: usize| convert(from, cast, tile.part(start..len.min(start + PART)));
+    (0..len).step_by(PART).map(part).sum()
 }
 
 fn to_complex(from: &Format, cast: &Cast, tile: Tile<'_>) -> Losses {
@@ -122,21 +133,26 @@ fn from_float(
     }
     match (*from, *to, to.as_integer()) {
         (Format::FLOAT32, _, Some(integer)) => {
+            let widen = |tile: Tile<'_>| machine::float32_to_float64(Overflow::Ieee, tile);
             machine::float32_to_integer(integer, cast, tile.again())
-                .or_else(|| via(&Format::FLOAT64, cast, tile, machine::float32_to_float64))
+                .or_else(|| via(&Format::FLOAT64, cast, tile, widen))
         }
-        (Format::FLOAT32, Format::FLOAT64, _) => machine::float32_to_float64(tile),
+        (Format::FLOAT32, Format::FLOAT64, _) => machine::float32_to_float64(cast.policy(), tile),
         (Format::FLOAT32, ..) => encode::from_float32(cast, tile),
         (Format::FLOAT64, _, Some(integer)) => machine::float64_to_integer(integer, cast, tile),
         (Format::FLOAT64, Format::FLOAT32, _) if rounding == Rounding::NearestEven => {
-            machine::float64_to_float32(tile)
+            machine::float64_to_float32(cast.policy(), tile)
         }
         (Format::FLOAT64, ..) => {
             // The bits under the last place that rounding looks at, and one to stand for the rest.
             let looked_at = if rounding == Rounding::Stochastic { 17 } else { 2 };
-            let fits = to.as_narrow()?.mantissa_bits() + looked_at <= 23;
-            let odd = |tile: Tile<'_>| machine::float64_to_odd(tile).then_some(NOTHING);
-            fits.then(|| via(&Format::FLOAT32, cast, tile, odd))?
+            let mantissa_bits = to.as_narrow()?.mantissa_bits();
+            if mantissa_bits + looked_at <= 23 {
+                return via(&Format::FLOAT32, cast, tile, machine::float64_to_odd);
+            }
+            let round = |tile: Tile<'_>| machine::float64_rounded(mantissa_bits, rounding, tile);
+            let is_whole_range = matches!(*to, Format::FLOAT32 | Format::BFLOAT16);
+            is_whole_range.then(|| via(&Format::FLOAT32, cast, tile, round))?
         }
         _ => float.is_narrow().then(|| from_narrow(from, *float, cast, tile))?,
     }

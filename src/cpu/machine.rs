@@ -5,9 +5,9 @@
 // One body serves every type, so some of its casts change nothing.
 #![allow(clippy::unnecessary_cast)]
 
-use super::edges::{NOTHING, is_outward};
-use super::lane::{INFINITY, SIGN, max};
-use super::simd::{specialized, vectorized};
+use super::edges::{NOTHING, is_outward, nudge};
+use super::lane::{INFINITY, NAN, SIGN, max, pick};
+use super::simd::{specialized, vectorized, words, words_mut};
 use super::tiles::{Tile, width};
 use crate::{Cast, Element, FloatFormat, IntegerFormat, Losses, Overflow, Rounding, Specials};
 
@@ -166,43 +166,109 @@ pub(super) fn integer_to_odd(from: IntegerFormat, tile: Tile<'_>) -> Losses {
     NOTHING
 }
 
-/// float64 to float32 rounded to odd, if every value is zero or normal there.
-pub(super) fn float64_to_odd(tile: Tile<'_>) -> bool {
-    vectorized! {
+/// float64 to float32 rounded to odd, unless a finite value is neither zero nor normal there.
+pub(super) fn float64_to_odd(mut tile: Tile<'_>) -> Option<Losses> {
+    let quick = tile.again();
+    let (top, lost) = vectorized! {
         let (mut top, mut lost) = (0, 0);
-        map!(tile, |bits: u64| -> u32 {
+        map!(quick, |bits: u64| -> u32 {
             let odd = (f64::from_bits(to_odd(bits, (1 << 29) - 1)) as f32).to_bits();
             top = max(top, odd & !SIGN);
             lost |= u32::from((odd & !SIGN <= 1 << 23) & (bits << 1 != 0));
             odd
         });
-        top < INFINITY && lost == 0
-    }
+        (top, lost)
+    };
+    // The step that follows counts the NaNs.
+    (lost == 0 && (top < INFINITY || mend_float32(tile).is_some())).then_some(NOTHING)
 }
 
-/// To nearest even.
-pub(super) fn float64_to_float32(tile: Tile<'_>) -> Option<Losses> {
-    vectorized! {
+/// To nearest even, unless a finite value overflows.
+pub(super) fn float64_to_float32(policy: Overflow, mut tile: Tile<'_>) -> Option<Losses> {
+    let quick = tile.again();
+    let (top, zeros) = vectorized! {
         let (mut top, mut zeros) = (0, 0u32);
-        map!(tile, |value: f64| -> u32 {
+        map!(quick, |value: f64| -> u32 {
             let bits = (value as f32).to_bits();
             top = max(top, bits & !SIGN);
             zeros += u32::from((bits & !SIGN == 0) & (value != 0.0));
             bits
         });
-        (top < INFINITY).then_some(Losses { became_zero: zeros.into(), ..NOTHING })
+        (top, zeros)
+    };
+    let nan = if top < INFINITY {
+        0
+    } else {
+        (policy != Overflow::Clamp).then(|| mend_float32(tile))??
+    };
+    Some(Losses { became_zero: zeros.into(), nan, ..NOTHING })
+}
+
+/// Rewrites and counts the NaNs among float32s made from float64s, unless a finite one overflowed.
+fn mend_float32(Tile { input, output, .. }: Tile<'_>) -> Option<u64> {
+    vectorized! {
+        let (mut nans, mut overflows) = (0u32, 0);
+        for (code, source) in output.as_chunks_mut().0.iter_mut().zip(input.as_chunks().0) {
+            let (bits, source) = (u32::from_le_bytes(*code), f64::from_le_bytes(*source));
+            let nan = (source.to_bits() >> 32) as u32 & SIGN | NAN;
+            *code = pick(source.is_nan(), nan, bits).to_le_bytes();
+            nans += u32::from(source.is_nan());
+            overflows |= u32::from((bits & !SIGN == INFINITY) & source.is_finite());
+        }
+        (overflows == 0).then_some(nans.into())
     }
 }
 
-pub(super) fn float32_to_float64(tile: Tile<'_>) -> Option<Losses> {
-    vectorized! {
+/// float64 to float32, rounded to `mantissa_bits` in any mode but nearest even. Every value must be
+/// zero, or normal in float32 and short of its last binade.
+pub(super) fn float64_rounded(
+    mantissa_bits: u32,
+    rounding: Rounding,
+    tile: Tile<'_>,
+) -> Option<Losses> {
+    let cut = 52 - mantissa_bits;
+    let [plus, minus] = [false, true].map(|negative| nudge(rounding, negative) >> (64 - cut));
+    specialized!(RANDOM: bool = rounding == Rounding::Stochastic, [false, true] => vectorized! {
+        let (input, mut misfits) = (words::<8>(tile.input, tile.len), 0);
+        let output = &mut words_mut::<4>(tile.output)[..tile.len];
+        let random = if RANDOM { &tile.random[..tile.len] } else { &[] };
+        for at in 0..tile.len {
+            let bits = u64::from_le_bytes(input[at]);
+            let by_sign = if bits >> 63 == 0 { plus } else { minus };
+            let nudge = if RANDOM { u64::from(random[at]) << (cut - 16) } else { by_sign };
+            output[at] = (f64::from_bits(bits.wrapping_add(nudge) >> cut << cut) as f32).to_le_bytes();
+            let binade = (bits << 1 >> 53).wrapping_sub(1023 - 126);
+            misfits |= u64::from((binade >= 253) & (bits << 1 != 0));
+        }
+        (misfits == 0).then_some(NOTHING)
+    })
+}
+
+/// Unless the policy would change an infinity that is there.
+pub(super) fn float32_to_float64(policy: Overflow, mut tile: Tile<'_>) -> Option<Losses> {
+    let quick = tile.again();
+    let top = vectorized! {
         let mut top = 0;
-        map!(tile, |value: f32| -> f64 {
+        map!(quick, |value: f32| -> f64 {
             top = max(top, value.to_bits() & !SIGN);
             value.into()
         });
-        (top < INFINITY).then_some(NOTHING)
+        top
+    };
+    if top < INFINITY {
+        return Some(NOTHING);
     }
+    (policy != Overflow::Clamp).then(|| {
+        vectorized! {
+            let mut nans = 0u32;
+            map!(tile, |value: f32| -> u64 {
+                let nan = u64::from(value.to_bits() & SIGN) << 32 | 0x7FF8 << 48;
+                nans += u32::from(value.is_nan());
+                if value.is_nan() { nan } else { f64::from(value).to_bits() }
+            });
+            Losses { nan: nans.into(), ..NOTHING }
+        }
+    })
 }
 
 /// Defines the conversion of a float to any integer, by way of the signed one of its own width.

@@ -1,5 +1,7 @@
 //! Cutting a job into pieces for threads, and pieces into tiles of whole-byte codes.
 
+use std::ops::Range;
+
 use super::pack::{SLACK, pack, unpack};
 use super::scratch::{Spare, TILE, take};
 use super::simd::vectorized;
@@ -49,14 +51,14 @@ impl Tile<'_> {
         second(result, Tile { input: between, spare, ..self })
     }
 
-    /// Element `at` alone.
-    pub fn element(&mut self, at: usize) -> Tile<'_> {
+    /// Some of its elements.
+    pub fn part(&mut self, Range { start, end }: Range<usize>) -> Tile<'_> {
         let (from, to) = (self.input.len() / self.len, self.output.len() / self.len);
         Tile {
-            len: 1,
-            input: &self.input[at * from..][..from],
-            output: &mut self.output[at * to..][..to],
-            random: self.random.get(at..=at).unwrap_or_default(),
+            len: end - start,
+            input: &self.input[start * from..end * from],
+            output: &mut self.output[start * to..end * to],
+            random: self.random.get(start..end).unwrap_or_default(),
             spare: self.spare,
         }
     }
@@ -95,7 +97,7 @@ impl<'a> Piece<'a> {
         }
     }
 
-    pub fn range(&self) -> std::ops::Range<usize> {
+    pub fn range(&self) -> Range<usize> {
         self.start..self.start + self.len
     }
 
@@ -218,10 +220,10 @@ pub(super) fn there_and_back(
         return merged(first, second);
     }
     let len = tile.len;
-    let alone = |at| match both(at, tile.element(at)) {
+    let alone = |at| match both(at, tile.part(at..at + 1)) {
         (first, second) if first.undefined == 0 => merged(first, second),
         (first, _) => {
-            tile.element(at).output.fill(0);
+            tile.part(at..at + 1).output.fill(0);
             first
         }
     };

@@ -169,22 +169,27 @@ impl Rounder {
 pub(super) fn convert(from: Format, cast: &Cast, tile: Tile<'_>) -> Losses {
     let keeps_payload = cast.keeps_payload(from);
     let payload_shift = keeps_payload.then(|| cast.format.bits() - from.bits());
-    let number = |_, code| match from.0 {
-        Kind::Float(float) | Kind::Complex(float) => Number::of_float(float, code),
-        Kind::Integer(integer) => Number::of_integer(integer, code),
-        Kind::Bool if code > 1 => Number { class: Class::Invalid, ..Number::new(false, 0, 0) },
-        Kind::Bool => Number::new(false, code, 0),
-    };
-    each(cast, payload_shift, tile, number)
+    match from.0 {
+        Kind::Float(float) | Kind::Complex(float) => {
+            each(cast, payload_shift, tile, |_, code| Number::of_float(float, code))
+        }
+        Kind::Integer(integer) => {
+            each(cast, None, tile, |_, code| Number::of_integer(integer, code))
+        }
+        Kind::Bool => each(cast, None, tile, |_, code| {
+            let class = if code > 1 { Class::Invalid } else { Class::Finite };
+            Number { class, ..Number::new(false, code, 0) }
+        }),
+    }
 }
 
 /// Writes, by `cast`, the number that `number` makes of each element's place and code.
 pub(super) fn encode_each(
     cast: &Cast,
     tile: Tile<'_>,
-    mut number: impl FnMut(usize, u64) -> Number,
+    number: impl FnMut(usize, u64) -> Number,
 ) -> Losses {
-    each(cast, None, tile, &mut number as &mut dyn FnMut(usize, u64) -> Number)
+    each(cast, None, tile, number)
 }
 
 /// A NaN keeps its code, moved by `payload_shift`, if that is given.
