@@ -1,7 +1,7 @@
 //! Seeded mutations of headers, configs, indexes and our metadata: none may panic, hang, leave a
 //! file behind or write what we cannot read back.
 //!
-//! `NARROWCAST_FUZZ_SECONDS=120` runs for that long, and `NARROWCAST_FUZZ_SEED` sets the first seed.
+//! `NARROWCAST_FUZZ_SECONDS=120` runs that long, and `NARROWCAST_FUZZ_SEED` is the first seed.
 
 use std::time::{Duration, Instant};
 use std::{env, fs, panic};
@@ -14,10 +14,11 @@ use serde_json::{Value, json};
 
 use crate::{layouts::compressed, support::*};
 
-const WORDS: &str = "0 1 2 3 16 32 -1 4294967296 9223372036854775808 18446744073709551615 1e99 null true \
-    F32 BF16 F64 U8 I8 I32 BOOL C64 F4 F6_E2M3 F8_E4M3 F8_E8M0 nvfp4 mxfp6 fp8-tensor int4/allx1/f32 \
-    e2m1/3x18446744073709551615/nvfp4 weight weight_scale weight_packed tensor channel group block fp8 \
-    mxfp4 modelopt True False V1 f8 c16 b1 NaN .. \\u001b 0,0 1,1,1";
+const WORDS: &str = "\
+    0 1 2 3 16 32 -1 4294967296 9223372036854775808 18446744073709551615 1e99 null true F32 BF16 \
+    F64 U8 I8 I32 BOOL C64 F4 F6_E2M3 F8_E4M3 F8_E8M0 nvfp4 mxfp6 fp8-tensor int4/allx1/f32 \
+    e2m1/3x18446744073709551615/nvfp4 weight weight_scale weight_packed tensor channel group \
+    block fp8 mxfp4 modelopt True False V1 f8 c16 b1 NaN .. \\u001b 0,0 1,1,1";
 
 fn word(random: &mut Rng) -> &'static str {
     random.choice(WORDS.split_whitespace().collect::<Vec<_>>()).unwrap()

@@ -97,7 +97,7 @@ impl<'a> Reader<'a> {
             let problem = format!("the byte {byte:#04X} is not a code of {format}; check --from");
             return Err(Error::invalid(&self.shards[array.file].path, problem));
         }
-        // Eight codes at a time make whole bytes. Each word's spare zeros are overwritten by the next.
+        // Eight codes at a time make whole bytes. A word's spare zeros fall on spent codes.
         let bits = format.bits() as usize;
         codes.resize(codes.len().next_multiple_of(8), 0);
         for group in 0..codes.len() / 8 {
@@ -185,7 +185,7 @@ fn read_at(mut file: &File, offset: u64, out: &mut [u8]) -> io::Result<()> {
     io::Read::read_exact(&mut file, out)
 }
 
-/// Makes the `wanted` elements of each run in `runs` a column of `out`: run `i` is column `places[i]`.
+/// Makes the `wanted` elements of each run a column of `out`: run `i` is column `places[i]`.
 pub fn transpose(runs: &[u8], width: usize, wanted: Range<usize>, places: &[u32], out: &mut [u8]) {
     fn of<const N: usize>(runs: &[u8], wanted: Range<usize>, places: &[u32], out: &mut [u8]) {
         // A few runs at a time stay in the cache, and fill whole cache lines of the output.

@@ -223,7 +223,8 @@ fn explain(tensor: &Tensor, error: crate::Error) -> Error {
             let scheme =
                 if to.bits() <= 8 { ", scale it with a scheme such as fp8-row" } else { "" };
             format!(
-                "element {index}, {value}, overflows {to}; accept that with {policies}{scheme}, {other}"
+                "element {index}, {value}, overflows {to}; accept that with \
+                 {policies}{scheme}, {other}"
             )
         }
         _ => format!("{error}; {other}"),

@@ -69,7 +69,9 @@ fn make_dense(config: &mut Map<String, Value>, dtype: Option<Format>) {
 
 /// compressed-tensors' name for the scheme's storage, and its description of the weights.
 pub fn describe(scheme: Scheme) -> Result<(&'static str, Value)> {
-    let grouped = |strategy, dtype| json!({ "strategy": strategy, "group_size": scheme.block.columns, "scale_dtype": dtype });
+    let size = scheme.block.columns;
+    let grouped =
+        |strategy, dtype| json!({ "strategy": strategy, "group_size": size, "scale_dtype": dtype });
     let is_fp8 =
         scheme.element == Format::FLOAT8_E4M3FN && scheme.scale.format() == Format::FLOAT32;
     let float = "float-quantized";
@@ -93,8 +95,9 @@ pub fn describe(scheme: Scheme) -> Result<(&'static str, Value)> {
         }
         _ => {
             return Err(Error::Refused(format!(
-                "no loader takes a model folder in {scheme}; choose fp8-tensor, fp8-row, fp8-group, \
-                 fp8-block, mxfp8, mxfp4 or nvfp4, use --fake-quant, or write a lone .safetensors file"
+                "no loader takes a model folder in {scheme}; choose fp8-tensor, fp8-row, \
+                 fp8-group, fp8-block, mxfp8, mxfp4 or nvfp4, use --fake-quant, or write a lone \
+                 .safetensors file"
             )));
         }
     };

@@ -80,7 +80,8 @@ pub fn quantizable_config(input: &Checkpoint) -> Result<&Value> {
         }
         Some((_, Some(kind))) if CONV1D.contains(&kind) => {
             format!(
-                "{kind} stores its weights transposed, in Conv1D layers, and no loader takes those quantized"
+                "{kind} stores its weights transposed, in Conv1D layers, and no loader takes \
+                 those quantized"
             )
         }
         Some((_, Some(kind))) => format!(

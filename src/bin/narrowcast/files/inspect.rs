@@ -45,7 +45,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
     }
     if arguments.json {
         let tensors = found.iter().map(|Inspection { tensor, range, trials, .. }| {
-            let about = json!({ "name": tensor.name(), "shape": tensor.axes(), "format": tensor.stored_as() });
+            let (name, format) = (tensor.name(), tensor.stored_as());
+            let about = json!({ "name": name, "shape": tensor.axes(), "format": format });
             show::merged(about, findings(range, &targets, trials))
         });
         return Ok(show::json(&json!({ "total": findings(&range, &targets, &trials) }), tensors)?);

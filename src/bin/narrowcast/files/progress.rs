@@ -19,7 +19,7 @@ impl Bar {
         Self { bar: bar.with_finish(ProgressFinish::AndClear), stop: Arc::default() }
     }
 
-    /// Lets Ctrl-C stop the work between pieces, so that it cleans up. A second one ends it at once.
+    /// Lets Ctrl-C stop the work between pieces, so that it cleans up. A second one kills it.
     pub fn catching_signals(self) -> std::io::Result<Self> {
         #[cfg(any(unix, windows))]
         for signal in [signal_hook::consts::SIGINT, signal_hook::consts::SIGTERM] {
