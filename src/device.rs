@@ -70,6 +70,11 @@ impl Device {
         self.working_gpu().map_or_else(|| "CPU".to_owned(), Gpu::name)
     }
 
+    /// Whether a GPU runs the jobs.
+    pub(crate) fn is_gpu(&self) -> bool {
+        self.working_gpu().is_some()
+    }
+
     /// The GPU that runs the jobs, if one does.
     #[cfg(all(feature = "gpu", not(target_family = "wasm")))]
     pub fn gpu(&self) -> Option<&Gpu> {
@@ -87,7 +92,7 @@ impl Device {
 
     /// Does the job's work. An element with no result gets code 0, and is counted.
     fn execute(&self, job: &mut Job<'_>) -> Result<Losses> {
-        if !self.falls_back || self.working_gpu().is_none() {
+        if !self.falls_back || !self.is_gpu() {
             return self.execute_or_fail(job);
         }
         // The GPU may fail after overwriting a part of the input.
@@ -111,7 +116,7 @@ impl Device {
 
     /// What this device must agree with.
     pub(crate) fn oracle(&self) -> fn(&mut Job<'_>) -> Losses {
-        if self.working_gpu().is_some() { cpu::execute } else { reference::execute }
+        if self.is_gpu() { cpu::execute } else { reference::execute }
     }
 }
 

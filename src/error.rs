@@ -28,6 +28,10 @@ pub enum Error {
     #[error("invalid scheme: {0}")]
     InvalidScheme(String),
 
+    /// Text that is not a number, or a code that its format does not have.
+    #[error("{0}")]
+    InvalidNumber(String),
+
     /// An operation that has no meaning on these formats.
     #[error("{0}")]
     Unsupported(String),

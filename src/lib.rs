@@ -1,4 +1,30 @@
-//! Bit-exact conversion of tensors to and from bf16, fp16, fp8, fp6, fp4 and scaled formats.
+//! Bit-exact conversion of tensors to and from bf16, fp16, fp8, fp6, fp4 and scaled formats, on any
+//! GPU or the CPU. The same input gives the same bits everywhere.
+//!
+//! ```
+//! use narrowcast::{Cast, Format, Quantized, Scheme, Shape, half::bf16};
+//!
+//! let values = [0.1f32, -2.5, 300.0, 1e-9];
+//!
+//! let mut halves = [bf16::ZERO; 4];
+//! narrowcast::convert(Cast::to(Format::BFLOAT16), &values, &mut halves)?;
+//!
+//! let (codes, losses) = narrowcast::convert_to_vec::<u8>(Cast::to(Format::FLOAT8_E4M3FN), &values)?;
+//! assert_eq!((codes[0], losses.became_zero), (0x1D, 1));
+//!
+//! let mut quantized = Quantized::new(Scheme::NVFP4, Shape::new(1, 4))?;
+//! narrowcast::quantize(&values, &mut quantized)?;
+//! # Ok::<(), narrowcast::Error>(())
+//! ```
+//!
+//! | To | Start at |
+//! | --- | --- |
+//! | Convert a slice on the CPU | [`convert`], [`round_trip`], [`quantize`], [`dequantize`], [`fake_quantize`] |
+//! | Do the same on a GPU, cross-checked | `Gpu` (feature `gpu`) |
+//! | Convert a `wgpu::Buffer` in your own encoder | `Gpu::prepare` |
+//! | Round inside your own kernel, or from JavaScript | [`wgsl`] |
+//! | Convert files and model folders | `files` (feature `files`) |
+//! | Work with single numbers | [`F8E4M3`], [`Number`], [`Code`] |
 
 #[cfg(target_endian = "big")]
 compile_error!("narrowcast reads typed slices as little-endian codes");
@@ -43,3 +69,10 @@ pub use values::{Element, Quantized, Values, ValuesMut};
 pub use wgpu;
 
 verbs::verbs!(cpu::run);
+
+/// Compiles and runs the examples in the manual.
+#[cfg(all(doctest, feature = "gpu"))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/formats.md")]
+#[doc = include_str!("../docs/gpu.md")]
+struct Manual;

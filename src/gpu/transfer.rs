@@ -5,9 +5,10 @@ use std::ops::Range;
 use wgpu::{BufferUsages as Usages, MapMode};
 
 use super::Gpu;
+use super::pipelines::Steps;
 use super::wait::{Mapping, Wait};
 use crate::Result;
-use crate::wgsl::{Dispatch, Role, State};
+use crate::wgsl::{Binding, Dispatch, Role, State};
 
 /// Each staging buffer starts with a state, a stamp and the first word of the scratch buffer.
 const STAMP: Range<u64> = State::BYTES..State::BYTES + 8;
@@ -100,6 +101,8 @@ pub(super) struct Rig {
     /// By [`Role`]. Trips run in order, so one set serves them all.
     storage: [Option<wgpu::Buffer>; 6],
     idle: Vec<Staging>,
+    /// The last trip as it was bound. Most chunks, and repeated calls, are bound alike.
+    last: Option<(Vec<Dispatch>, [wgpu::Buffer; 5], Steps)>,
 }
 
 /// A trip that has been submitted.
@@ -188,9 +191,14 @@ impl Rig {
         up.unmap();
 
         let offset = |role: Role, byte: u64| byte - trip.bound(role).start;
-        let steps =
-            gpu.bind(trip.dispatches, |b| (buffer(b.role), offset(b.role, b.range.start)))?;
-        steps.record(&mut encoder);
+        let last = match self.last.take() {
+            Some(last) if last.0 == trip.dispatches && last.1 == buffers => last,
+            _ => {
+                let find = |b: &Binding| (buffer(b.role), offset(b.role, b.range.start));
+                (trip.dispatches.to_vec(), buffers.clone(), gpu.bind(trip.dispatches, find)?)
+            }
+        };
+        self.last.insert(last).2.record(&mut encoder);
 
         let mut at = HEADER;
         for (role, range) in [(Role::Output, &output), (Role::Scales, &scales)] {

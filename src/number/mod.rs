@@ -16,5 +16,5 @@ pub use value::Number;
 
 /// The error for a number, code or field that cannot exist.
 fn invalid(why: String) -> crate::Error {
-    crate::Error::Unsupported(why)
+    crate::Error::InvalidNumber(why)
 }

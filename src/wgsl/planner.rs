@@ -258,7 +258,8 @@ impl Planner {
     ) -> Option<Dispatch> {
         let first_index = self.operation.first_index().wrapping_add(elements.start);
         let mut parameters = Parameters {
-            first_index: split(first_index),
+            // Left out where it changes nothing, so that more dispatches are alike.
+            first_index: split(if kernel.work.is_stochastic() { first_index } else { 0 }),
             elements: (elements.end - elements.start) as u32,
             blocks: (touched.end - touched.start) as u32,
             ..self.shared

@@ -66,8 +66,12 @@ fn a_sample_of_schemes_and_shapes() {
 #[ignore = "compiles 2,000 kernels for each adapter"]
 fn many_schemes_and_shapes() {
     let devices = [gpus(), rig::open(rig::tiny(1 << 16))];
-    (1000..1800)
-        .for_each(|seed| check_seeds(&devices[usize::from(seed % 4 == 0)], random_operation(seed)));
+    for seed in 1000..1800 {
+        let operation = random_operation(seed);
+        // A row of scales must fit a binding.
+        let is_tiny = seed % 3 == 0 && operation.scales_bytes() <= 1024;
+        check_seeds(&devices[usize::from(is_tiny)], operation);
+    }
 }
 
 #[test]

@@ -30,11 +30,11 @@ enum Command {
     Files(files::Command),
     #[command(flatten)]
     Numbers(numbers::Command),
-    /// List the GPU adapters, the best first
+    /// Lists the GPU adapters, the best first
     Devices,
-    /// Check a GPU against the CPU, and print a report
+    /// Checks a GPU against the CPU, and prints a report
     Selftest(selftest::Arguments),
-    /// Print the WGSL function library, or the shaders and dispatch plan of an operation
+    /// Prints the WGSL function library, or the shaders and dispatch plan of an operation
     Wgsl(wgsl::Arguments),
     #[command(flatten)]
     Bench(bench::Command),
