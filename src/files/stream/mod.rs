@@ -54,7 +54,7 @@ impl<'a> Pipeline<'a> {
     pub fn new(input: &'a Checkpoint, device: &'a Device, progress: &'a dyn Progress) -> Self {
         // Eight threads outrun any disk, and the limit bounds memory. A GPU wants larger pieces.
         let cores = thread::available_parallelism().map_or(1, usize::from);
-        let on_cpu = device.name() == Device::cpu().name();
+        let on_cpu = !device.is_gpu();
         let (piece, threads) = if on_cpu { (1 << 17, cores.clamp(2, 8)) } else { (1 << 22, 3) };
         let gathers = input.tensors.iter().any(Tensor::is_transposed);
         Self {
