@@ -200,6 +200,15 @@ fn names_alone_identify_no_layout() {
         ("a.weight", &ints, "a.scales"),
         ("a.weight", &ints, "a.weight.absmax"),
         ("up_blocks", &ints, "up_scales"),
+        ("weight", &ints, "scale"),
+        ("w", &ints, "Scale"),
+        ("a.weight", &ints, "a.w_scale"),
+        ("a.weight", &ints, "a.weights_scaling_factor"),
+        ("a.weight", &ints, "a.per_channel_scale"),
+        ("a.weight", &ints, "a.weight_amax"),
+        ("a.weight", &ints, "a.weight_sf"),
+        ("a.qdata", &ints, "a.scale"),
+        ("a.up", &ints, "a.up_global_scale"),
     ] {
         dir.save("in.safetensors", &named([(codes, stored.clone()), (scale, f32s(&[1], &[2.0]))]));
         dir.refuses(
@@ -209,6 +218,13 @@ fn names_alone_identify_no_layout() {
             "a layout that we cannot read",
         );
     }
+    let powers = array(F8_E8M0, &[1], [127]);
+    dir.save("in.safetensors", &named([("a.weight", ints.clone()), ("a.exponents", powers)]));
+    dir.refuses("in.safetensors", "out.safetensors", &to("bf16"), "how a.exponents is");
+    // Swin keeps integers beside a scale that is none of theirs.
+    let swin = [("a.relative_position_index", ints), ("a.logit_scale", f32s(&[1], &[2.0]))];
+    dir.save("in.safetensors", &named(swin));
+    dir.convert("in.safetensors", "swin.safetensors", &to("bf16")).unwrap();
     // These are weights of their own, before and after a plain cast. An activation's scale is not.
     let names = ["logit_scale", "norm.scale", "norm.weight", "layer_scale", "attn.k_scale"];
     dir.save("in.safetensors", &names.map(|name| (name.to_owned(), f32s(&[1], &[2.0]))).into());
@@ -217,6 +233,17 @@ fn names_alone_identify_no_layout() {
     assert_eq!(dir.load("fp8.safetensors")["logit_scale"].dtype, F8_E4M3);
     dir.convert("fp8.safetensors", "back.safetensors", &to("f32")).unwrap();
     assert_eq!(dir.load("back.safetensors"), dir.load("in.safetensors"));
+}
+
+#[test]
+fn a_shard_whose_scales_lie_in_another_is_refused_alone() {
+    let (dir, codes) = (Scratch::new(), array(F8_E4M3, &[4, 8], [0x38; 32]));
+    let arrays = named([("a.weight", codes), ("a.weight_scale", f32s(&[1], &[2.0]))]);
+    dir.save_model("in", &json!({ "quantization_config": { "quant_method": "fp8" } }), &arrays, 2);
+    let shard = format!("in/{}", shard_name(0, 2));
+    dir.refuses(&shard, "out.safetensors", &to("f32"), "give its folder");
+    dir.convert("in", "out.safetensors", &to("f32")).unwrap();
+    assert_eq!(dir.load("out.safetensors")["a.weight"].floats(), [2.0; 32]);
 }
 
 #[test]

@@ -1,10 +1,13 @@
 //! The layouts of other makers, and the markers that identify them.
 
+use std::path::Path;
+
 use serde_json::Value;
 
 use super::{Binder, Layout};
 use crate::files::error::Result;
-use crate::files::{input::Folder, json};
+use crate::files::input::{CONFIG, Folder, MODELOPT_CONFIG};
+use crate::files::json;
 use crate::{Block, Format};
 
 pub const COMFY_METADATA: &str = "_quantization_metadata";
@@ -18,10 +21,7 @@ pub(super) fn configured(folder: &Folder) -> Result<Option<Vec<Layout>>, String>
     if let Some(config) = &folder.modelopt_config {
         return modelopt(&config["quantization"]).map(Some);
     }
-    let places =
-        ["/quantization_config", "/compression_config", "/text_config/quantization_config"];
-    let found = places.iter().filter_map(|place| folder.config.as_ref()?.pointer(place));
-    let Some(config) = { found }.find(|config| !config.is_null()) else { return Ok(None) };
+    let Some(config) = folder.config.as_ref().and_then(quantization) else { return Ok(None) };
     let method = &config["quant_method"];
     let layouts = match method.as_str() {
         Some("compressed-tensors") => compressed_tensors(config)?,
@@ -35,6 +35,21 @@ pub(super) fn configured(folder: &Folder) -> Result<Option<Vec<Layout>>, String>
         _ => return Err(format!("its quant_method is {method}")),
     };
     Ok(Some(layouts))
+}
+
+/// The part of a model's config that says how it is quantized.
+fn quantization(config: &Value) -> Option<&Value> {
+    let places =
+        ["/quantization_config", "/compression_config", "/text_config/quantization_config"];
+    places.iter().filter_map(|place| config.pointer(place)).find(|config| !config.is_null())
+}
+
+/// Whether the file is one shard of a quantized model, and so may have its scales in another.
+pub(super) fn is_quantized_shard(path: &Path) -> bool {
+    let config = || json::read::<Value>(&path.with_file_name(CONFIG), json::MAX_TREE);
+    path.file_name().is_some_and(|name| name.to_string_lossy().contains("-of-"))
+        && (path.with_file_name(MODELOPT_CONFIG).exists()
+            || config().is_ok_and(|config| quantization(&config).is_some()))
 }
 
 fn extent(value: &Value) -> Option<u64> {

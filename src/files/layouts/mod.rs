@@ -99,8 +99,9 @@ pub fn recognise(checkpoint: &mut Checkpoint, arrays: Vec<Stored>) -> Result<()>
         None => None,
     };
     binder.bind_all(configured.as_deref().unwrap_or_default())?;
+    let is_shard = checkpoint.folder.is_none() && makers::is_quantized_shard(&checkpoint.path);
     // Our record lists every quantized tensor, so what it leaves out is as plain as it looks.
-    strays::refuse(&binder, configured.is_some() && !recorded)?;
+    strays::refuse(&binder, (configured.is_some() || is_shard) && !recorded)?;
 
     let (roles, markers) = binder.finish();
     let tensors = arrays.into_iter().zip(roles).filter_map(|(data, role)| match role {

@@ -26,9 +26,9 @@ const PARTS: &[&str] = &[
     "_qdata",
     "weight._scale",
 ];
-/// Endings that ordinary weights have too, so that only codes beside them give them away.
-const SCALES: &[&str] = &["scale", "scales", "scale_inv", "global_scale", "absmax"];
-const CODES: &[&str] = &["", ".weight", "_weight", "_packed", "_blocks", ".blocks", "_codes"];
+/// Words that ordinary weights have too, so that only codes beside them give them away.
+const SCALES: &[&str] = &["scal", "amax", "absmax", "_sf"];
+const CODES: &[&str] = &["weight", "w", "kernel", "packed", "blocks", "codes", "qdata", "data"];
 const ACTIVATION_SCALES: &[&str] = &[
     "input_scale",
     "input_global_scale",
@@ -56,29 +56,44 @@ fn could_be_codes(format: Format) -> bool {
     format.as_integer().is_some() || format.as_float().is_some_and(|float| float.bits() <= 8)
 }
 
+/// Whether `array` has a scale's name or format, and codes under a name that shares its stem.
+fn scales_codes(binder: &Binder<'_>, array: &Stored) -> bool {
+    let Stored { name, format, .. } = array;
+    let last = name.rfind('.').map_or(0, |dot| dot + 1);
+    let words = name[last..].to_ascii_lowercase();
+    if *format != Format::FLOAT8_E8M0FNU && !SCALES.iter().any(|word| words.contains(word)) {
+        return false;
+    }
+    // A plain cast to fp8 takes `x.scale` along with `x.weight`, and leaves `x.input_scale`.
+    let is_scaled = |codes: &Stored| {
+        could_be_codes(codes.format) && (codes.format != *format || format.as_float().is_none())
+    };
+    let layer = (!is_activation_scale(array, false)).then(|| &name[..last.saturating_sub(1)]);
+    let stems = words.rmatch_indices('_').take(4).map(|(at, _)| &name[..last + at]);
+    stems.chain(layer).any(|stem| {
+        let joints: &[&str] = if stem.is_empty() { &[""] } else { &[".", "_"] };
+        let endings = joints.iter().flat_map(|joint| CODES.iter().map(|c| [*joint, c].concat()));
+        let mut beside = endings.chain([String::new()]).filter_map(|end| binder.find(stem, &end));
+        beside.any(is_scaled)
+    })
+}
+
 /// Fails on the first stray. `configured` says that a config promises scales for all codes.
 pub(super) fn refuse(binder: &Binder<'_>, configured: bool) -> Result<()> {
+    let hint = match binder.checkpoint.kind {
+        Kind::Folder => "",
+        _ => "; if the file is part of a model, give its folder, whose config may say",
+    };
     for array in binder.unbound() {
         let Stored { name, format, .. } = array;
-        let stems =
-            SCALES.iter().filter_map(|end| name.strip_suffix(end)?.strip_suffix(['_', '.']));
-        let mut neighbours =
-            stems.flat_map(|stem| CODES.iter().filter_map(|c| binder.find(stem, c)));
-        // A plain cast to fp8 takes `x.scale` along with `x.weight`.
-        let scales_codes = neighbours.any(|c| {
-            could_be_codes(c.format) && (c.format != *format || c.format.as_float().is_none())
-        });
-        if scales_codes || PARTS.iter().any(|ending| name.ends_with(ending)) {
-            let hint = match binder.checkpoint.kind {
-                Kind::Folder => "",
-                _ => "; if the file is part of a model, give its folder, whose config may say",
-            };
+        if scales_codes(binder, array) || PARTS.iter().any(|ending| name.ends_with(ending)) {
             return Err(binder.unknown(&format!("nothing says how {name} is to be applied{hint}")));
         }
         let is_weight = name.ends_with("weight") || name.ends_with("_blocks");
         let is_codes = could_be_codes(*format) && (is_weight || format.as_float().is_some());
         if configured && is_codes && array.axes.len() > 1 {
-            return Err(binder.unknown(&format!("{name} is {format}, and its scales are missing")));
+            let why = format!("{name} is {format}, and its scales are missing{hint}");
+            return Err(binder.unknown(&why));
         }
     }
     Ok(())
