@@ -40,7 +40,10 @@ impl Checkpoint {
         let is_folder = path.metadata().reading(path)?.is_dir();
         let kind = if is_folder { Some(Kind::Folder) } else { Kind::of_file(path) };
         let kind = kind.ok_or_else(|| {
-            Error::Usage(format!("{shown} is not a folder, and not a {} file", Kind::EXTENSIONS))
+            Error::Usage(format!(
+                "{shown} is not a folder, and not a {} file; save it as one of those first",
+                Kind::EXTENSIONS
+            ))
         })?;
         if from.is_some() && !kind.is_array() {
             return Err(Error::Usage(format!(

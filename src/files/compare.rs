@@ -20,23 +20,20 @@ pub struct Difference {
     pub non_finite: u64,
     /// The largest absolute error.
     pub largest: f64,
-    squared_error: f64,
-    squared_original: f64,
+    /// The roots of the sums of squares, as the sums themselves can leave float64's range.
+    error_norm: f64,
+    original_norm: f64,
 }
 
 impl Difference {
     /// The root of the mean squared error.
     pub fn rms(&self) -> f64 {
-        (self.squared_error / self.values.max(1) as f64).sqrt()
+        self.error_norm / (self.values.max(1) as f64).sqrt()
     }
 
     /// The RMS error over the RMS of the originals.
     pub fn relative_rms(&self) -> f64 {
-        if self.squared_error == 0.0 {
-            0.0
-        } else {
-            (self.squared_error / self.squared_original).sqrt()
-        }
+        if self.error_norm == 0.0 { 0.0 } else { self.error_norm / self.original_norm }
     }
 
     pub(super) fn between(originals: &[f64], others: &[f64]) -> Self {
@@ -56,14 +53,25 @@ impl Difference {
                 non_finite += u64::from(differs & !finite);
             }
         }
+        let largest = largest.into_iter().fold(0.0, f64::max);
+        let finite = originals.iter().zip(others).filter(|(a, b)| a.is_finite() && b.is_finite());
+        let gaps = finite.clone().map(|(a, b)| a - b);
         Self {
             values: originals.len() as u64,
             differing,
             non_finite,
-            largest: largest.into_iter().fold(0.0, f64::max),
-            squared_error: error.iter().sum(),
-            squared_original: original.iter().sum(),
+            largest,
+            error_norm: if largest == 0.0 { 0.0 } else { norm(error.iter().sum(), gaps) },
+            original_norm: norm(original.iter().sum(), finite.map(|(&a, _)| a)),
         }
+    }
+}
+
+/// The root of `squares`, their sum for `values`, which are gone through if it is out of range.
+fn norm(squares: f64, values: impl Iterator<Item = f64>) -> f64 {
+    match squares.is_normal() {
+        true => squares.sqrt(),
+        false => values.filter(|&value| value != 0.0).fold(0.0, f64::hypot),
     }
 }
 
@@ -73,8 +81,8 @@ impl std::ops::AddAssign for Difference {
         self.differing += other.differing;
         self.non_finite += other.non_finite;
         self.largest = self.largest.max(other.largest);
-        self.squared_error += other.squared_error;
-        self.squared_original += other.squared_original;
+        self.error_norm = self.error_norm.hypot(other.error_norm);
+        self.original_norm = self.original_norm.hypot(other.original_norm);
     }
 }
 
@@ -110,9 +118,15 @@ pub fn compare<'a>(
     let pairs: Vec<_> = rows.iter().enumerate().filter_map(matching).collect();
     if pairs.is_empty() {
         let (a, b) = (original.path.display(), other.path.display());
-        return Err(Error::Refused(format!(
-            "{a} and {b} have no tensor of the same name and shape"
-        )));
+        let describe = |tensor: &Tensor| format!("{} {:?}", tensor.stored_as(), tensor.axes());
+        let why = match rows.iter().find_map(|row| row.original.zip(row.other)) {
+            Some((x, y)) => format!("{} is {}, against {}", x.name(), describe(x), describe(y)),
+            None if original.kind.is_array() || other.kind.is_array() => {
+                "they have no tensor of the same name; pick one with --include".to_owned()
+            }
+            None => "they have no tensor of the same name".to_owned(),
+        };
+        return Err(Error::Refused(format!("cannot compare {a} with {b}: {why}")));
     }
     pairs.iter().for_each(|&(at, ..)| rows[at].difference = Some(Difference::default()));
     progress.begin(pairs.iter().map(|(_, a, _)| a.elements()).sum());
@@ -151,14 +165,14 @@ fn pair_up<'a>(
     patterns: &Patterns,
 ) -> Result<Vec<Comparison<'a>>> {
     let row = |original, other| Comparison { original, other, difference: None };
+    let picked = |side: &'a Checkpoint, patterns: &Patterns| {
+        patterns.filter(side.tensors.iter().collect(), |tensor: &&Tensor| tensor.name())
+    };
     if original.kind.is_array() || other.kind.is_array() {
-        let picked = |side: &'a Checkpoint| match side.kind.is_array() {
-            true => Ok(side.tensors.iter().collect()),
-            false => {
-                patterns.filter(side.tensors.iter().collect(), |tensor: &&Tensor| tensor.name())
-            }
-        };
-        if let (&[a], &[b]) = (&picked(original)?[..], &picked(other)?[..]) {
+        // The patterns choose from the side that has names.
+        let all = &Patterns::default();
+        let (left, right) = if other.kind.is_array() { (patterns, all) } else { (all, patterns) };
+        if let (&[(a, _)], &[(b, _)]) = (&picked(original, left)?[..], &picked(other, right)?[..]) {
             return Ok(vec![row(Some(a), Some(b))]);
         }
     }
@@ -170,5 +184,5 @@ fn pair_up<'a>(
     let added = other.tensors.iter().filter(|b| !names.contains(b.name()));
     let rows: Vec<_> = shared.chain(added.map(|b| (b.name(), row(None, Some(b))))).collect();
     let rows = patterns.filter(rows, |(name, _)| name)?;
-    Ok(rows.into_iter().map(|(_, row)| row).collect())
+    Ok(rows.into_iter().map(|((_, row), _)| row).collect())
 }

@@ -94,7 +94,13 @@ pub(super) trait Context<T> {
 
 impl<T> Context<T> for io::Result<T> {
     fn reading(self, path: &Path) -> Result<T> {
-        self.map_err(|cause| Error::Io { action: "read", path: path.to_owned(), cause })
+        self.map_err(|cause| match (cause.kind(), path.read_link()) {
+            // The system's "no such file" puzzles whoever sees the link in a listing.
+            (io::ErrorKind::NotFound, Ok(target)) => {
+                Error::invalid(path, format!("it links to {}, which is missing", target.display()))
+            }
+            _ => Error::Io { action: "read", path: path.to_owned(), cause },
+        })
     }
 
     fn writing(self, path: &Path) -> Result<T> {

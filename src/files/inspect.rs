@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::error::{Error, Result};
+use super::plan::Pick;
 use super::stream::{Maxima, Piece, Pipeline, Survey, Worker, survey};
 use super::{Checkpoint, Difference, Patterns, Progress, Tensor};
 use crate::{Block, Cast, Device, Format, Losses, Overflow, Target};
@@ -99,7 +100,7 @@ pub struct Inspection<'a> {
     pub tensor: &'a Tensor,
     /// Where its values lie.
     pub range: Range,
-    /// One for each target, or none if the tensor does not hold real floats.
+    /// One for each target, or none if they are not tried on this tensor.
     pub trials: Vec<Trial>,
 }
 
@@ -108,18 +109,36 @@ enum Finding {
     Trial(usize, Trial),
 }
 
-/// Finds each tensor's range and, on the CPU, tries each of `targets` on those that hold floats.
+/// Finds each tensor's range and, on the CPU, tries each of `targets` on those that a cast would
+/// take: floats, complex tensors under complex targets, and any that is named exactly.
+///
+/// Fails if there are targets, and no tensor to try them on.
 pub fn inspect<'a>(
     input: &'a Checkpoint,
     targets: &[Target],
     patterns: &Patterns,
     progress: &dyn Progress,
 ) -> Result<Vec<Inspection<'a>>> {
-    let tensors =
+    let picked =
         patterns.filter(input.tensors.iter().collect(), |tensor: &&Tensor| tensor.name())?;
-    let trials = |tensor: &Tensor| if tensor.holds_floats() { targets.len() } else { 0 };
-    progress
-        .begin(tensors.iter().map(|tensor| tensor.elements() * (1 + trials(tensor) as u64)).sum());
+    let is_complex = |target: &Target| matches!(target, Target::Cast(c) if c.format.is_complex());
+    let blank = |(tensor, pick): (&'a Tensor, Pick)| {
+        let is_tried = tensor.holds_floats()
+            || pick == Pick::Named
+            || input.kind.is_array()
+            || (tensor.format().is_complex() && targets.iter().all(is_complex));
+        let trials = vec![Trial::default(); if is_tried { targets.len() } else { 0 }];
+        Inspection { tensor, range: Range::default(), trials }
+    };
+    let mut found: Vec<_> = picked.into_iter().map(blank).collect();
+    let (tensors, trials): (Vec<_>, Vec<_>) =
+        found.iter().map(|row| (row.tensor, row.trials.len())).unzip();
+    if !targets.is_empty() && !trials.contains(&targets.len()) {
+        let why = "--to is tried on floats, and on other tensors if --include names them exactly";
+        return Err(Error::Refused(format!("no tensor is selected: {why}")));
+    }
+    let elements = |row: &Inspection<'_>| row.tensor.elements() * (1 + row.trials.len() as u64);
+    progress.begin(found.iter().map(elements).sum());
     let device = Device::cpu();
     let pipeline = Pipeline::new(input, &device, progress);
     let mut maxima = Vec::new();
@@ -128,19 +147,18 @@ pub fn inspect<'a>(
             maxima.push(Vec::new());
             continue;
         };
-        let floats = tensors.iter().filter(|tensor| trials(tensor) > 0);
+        let tried = found.iter().filter(|row| !row.trials.is_empty());
         let surveys: Vec<_> =
-            floats.map(|&tensor| Survey { tensor, scheme, blocks: true }).collect();
-        let mut found = survey(pipeline, &surveys, |_, _, _| Ok(()))?.into_iter();
-        let of_tensor = |tensor: &&Tensor| {
-            (trials(tensor) > 0).then(|| found.next()).flatten().unwrap_or_default()
-        };
-        maxima.push(tensors.iter().map(of_tensor).collect());
+            tried.map(|row| Survey { tensor: row.tensor, scheme, blocks: true }).collect();
+        let mut surveyed = survey(pipeline, &surveys, |_, _, _| Ok(()))?.into_iter();
+        let of_tensor =
+            |&count: &usize| (count > 0).then(|| surveyed.next()).flatten().unwrap_or_default();
+        maxima.push(trials.iter().map(of_tensor).collect());
     }
 
     // Each target cuts a tensor in its own way, and finds it in the system's cache.
-    let passes = tensors.iter().enumerate().flat_map(|(at, tensor)| {
-        std::iter::once(None).chain((0..trials(tensor)).map(Some)).map(move |target| (at, target))
+    let passes = trials.iter().enumerate().flat_map(|(at, &count)| {
+        std::iter::once(None).chain((0..count).map(Some)).map(move |target| (at, target))
     });
     let pieces = passes.flat_map(|(at, target)| {
         let block = match target.map(|target| targets[target]) {
@@ -167,12 +185,6 @@ pub fn inspect<'a>(
             ),
         ))
     };
-    let blank = |&tensor: &&'a Tensor| Inspection {
-        tensor,
-        range: Range::default(),
-        trials: vec![Trial::default(); trials(tensor)],
-    };
-    let mut found: Vec<_> = tensors.iter().map(blank).collect();
     let collect = |(at, finding): (usize, Finding)| match finding {
         Finding::Range(range) => found[at].range += &range,
         Finding::Trial(target, trial) => found[at].trials[target] += trial,
@@ -198,8 +210,8 @@ fn attempt(
     };
     let policy =
         cast.overflow.filter(|&policy| policy != Overflow::Error).unwrap_or(Overflow::Saturate);
-    let cast =
-        Cast { format: cast.format.part(), ..cast }.overflow(policy).first_index(piece.start());
+    let format = if worker.values.format.is_complex() { cast.format } else { cast.format.part() };
+    let cast = Cast { format, ..cast }.overflow(policy).first_index(piece.start());
     match worker.cast(cast) {
         // What has no value in the target is tried as zero, so that the rest is still measured.
         Err(crate::Error::NoResult { .. }) => {

@@ -75,6 +75,34 @@ fn the_summary_says_what_ran_and_what_was_lost() {
 }
 
 #[test]
+fn compare_reads_integer_codes_and_keeps_positions_out_of_its_total() {
+    let dir = Scratch::new();
+    dir.write("codes.npy", npy(1, "|u1", false, "(2,)", &[0x38, 0x40]));
+    dir.write("values.npy", npy(1, "<f4", false, "(2,)", bytemuck::cast_slice(&[1f32, 2.0])));
+    dir.write("column.npy", npy(1, "<f4", false, "(2, 1)", &[0; 8]));
+    assert_eq!(parsed(&dir, "compare values.npy codes.npy --from e4m3")["total"]["differing"], 0);
+    fails(command(&dir, "compare values.npy column.npy"), 1, "[2], against float32 [2, 1]");
+    fails(command(&dir, "compare values.npy codes.npy --include x"), 1, "matches no tensor");
+
+    for (name, weight, id) in [("a", 2.0, 511i64), ("b", 1.0, 511), ("c", 2.0, 510)] {
+        let ids = array(safetensors::Dtype::I64, &[1], id.to_le_bytes());
+        let arrays = named([("w", f32s(&[1], &[weight])), ("ids", ids)]);
+        dir.save(&format!("{name}.safetensors"), &arrays);
+    }
+    let total = |b| parsed(&dir, &format!("compare a.safetensors {b}.safetensors"))["total"].take();
+    assert_eq!(total("b")["relative_rms_error"], 0.5);
+    assert_eq!(total("c")["differing"], 1);
+}
+
+#[test]
+fn inspect_refines_the_schemes_among_its_targets() {
+    let dir = small();
+    let found = parsed(&dir, "inspect in.safetensors --to fp16 --to fp8-group --block 1x2");
+    assert_eq!(found["total"]["targets"][1]["nan"], 2);
+    fails(command(&dir, "inspect in.safetensors --to fp16 --block 1x2"), 2, "refine a scheme");
+}
+
+#[test]
 fn usage_exits_with_2_and_other_failures_with_1() {
     let dir = small();
     dir.write("in.bin", [0; 4]);

@@ -238,6 +238,18 @@ fn a_cache_of_links_is_followed_but_private_files_are_not() {
         .for_each(|name| assert_eq!(mode(&format!("out/{name}")), mode("ordinary")));
     assert_eq!(mode("out"), mode("blobs"));
     dir.refuses("in", "blobs", &to("fp16 --force"), "contains the input");
+    symlink("../blobs/gone", dir.path("in/vocab.json")).unwrap();
+    dir.refuses("in", "new", &to("fp16"), "it links to ../blobs/gone, which is missing");
+}
+
+#[test]
+fn users_are_told_of_a_fused_group_that_is_partly_quantized() {
+    let (dir, (config, arrays)) = (Scratch::new(), llama(32));
+    dir.save_model("in", &config, &arrays, 2);
+    let input = Checkpoint::open(dir.path("in")).unwrap();
+    let cautions = |options| Plan::new(&input, dir.path("out"), &to(options)).unwrap().cautions();
+    assert_says(cautions("fp8-row !*.k_proj.*")[0], "vLLM fuses");
+    assert!(cautions("fp8-row !*.self_attn.* !*.down_proj.*").is_empty());
 }
 
 #[test]
@@ -246,9 +258,9 @@ fn loaders_are_told_of_bare_names_and_users_of_experts() {
     let arrays = named([("h.experts.0.w2.weight", matrix.clone()), ("h.o.weight", matrix)]);
     dir.save_model("in", &json!({ "model_type": "mixtral" }), &arrays, 1);
     let input = Checkpoint::open(dir.path("in")).unwrap();
-    let cautions = |options| Plan::new(&input, dir.path("out"), &to(options)).unwrap().caution();
+    let cautions = |options| Plan::new(&input, dir.path("out"), &to(options)).unwrap().cautions();
     let found = ["nvfp4", "mxfp8", "nvfp4 !*.experts.*", "mxfp4", "fp8-row"].map(cautions);
-    assert_eq!(found.map(|caution| caution.is_some()), [true, true, false, false, false]);
+    assert_eq!(found.map(|cautions| cautions.len()), [1, 1, 0, 0, 0]);
     dir.convert("in", "out", &to("mxfp4 !h.o.*")).unwrap();
     let config = dir.json("out/config.json");
     assert_eq!(config["quantization_config"]["ignore"], json!(["h.o", r"re:.*\.h\.o$", "lm_head"]));

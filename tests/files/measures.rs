@@ -101,3 +101,37 @@ fn compare_hides_no_difference() {
         "no tensor of the same name",
     );
 }
+
+#[test]
+fn inspect_tries_integers_and_complex_numbers_as_a_cast_would() {
+    let dir = Scratch::new();
+    let ids = array(Dtype::I32, &[1], 70_000i32.to_le_bytes());
+    let phase = array(Dtype::C64, &[1], bytemuck::cast_slice(&[1.0f32, 1e9]));
+    dir.write("ids.npy", npy(1, "<i4", false, "(1,)", &ids.bytes));
+    dir.save("in.safetensors", &named([("ids", ids), ("phase", phase)]));
+    let overflowed = |file: &str, words: &str| {
+        let (input, options) = (Checkpoint::open(dir.path(file)).unwrap(), to(words));
+        let found = inspect(&input, &[options.target], &options.patterns, &());
+        let trials = found.map_err(|error| error.to_string())?.into_iter().flat_map(|r| r.trials);
+        Ok::<Vec<_>, String>(trials.map(|trial| trial.losses.overflowed).collect())
+    };
+    assert_eq!(overflowed("ids.npy", "fp16"), Ok(vec![1]));
+    assert_eq!(overflowed("in.safetensors", "int8 ids"), Ok(vec![1]));
+    assert_eq!(overflowed("in.safetensors", "complex32"), Ok(vec![1]));
+    assert_says(&overflowed("in.safetensors", "fp16").unwrap_err(), "no tensor is selected");
+}
+
+#[test]
+fn errors_are_measured_at_both_ends_of_float64() {
+    let dir = Scratch::new();
+    for unit in [1e-300, 1.0, 1e300] {
+        let [a, b] = [("a.npy", [3.0, 4.0]), ("b.npy", [3.0, 3.0])].map(|(name, values)| {
+            let values: [f64; 2] = values.map(|value| value * unit);
+            dir.write(name, npy(1, "<f8", false, "(2,)", bytemuck::cast_slice(&values)));
+            Checkpoint::open(dir.path(name)).unwrap()
+        });
+        let found = compare(&a, &b, &Patterns::default(), &()).unwrap()[0].difference.unwrap();
+        assert!((found.relative_rms() - 0.2).abs() < 1e-12, "{found:?}");
+        assert!((found.rms() / unit - 0.5f64.sqrt()).abs() < 1e-12, "{found:?}");
+    }
+}

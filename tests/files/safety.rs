@@ -14,14 +14,14 @@ fn only_force_replaces_and_only_what_we_wrote() {
     dir.save_model("in", &config, &arrays, 2);
     dir.write("out.safetensors", "precious");
     dir.refuses("in", "out.safetensors", &to("fp16"), "--force");
-    dir.refuses("in", "out.safetensors", &to("e8m0 --force"), "overflows");
+    dir.refuses("in", "out.safetensors", &to("e8m0 --force"), "has no sign");
     dir.convert("in", "out.safetensors", &to("bf16 --force")).unwrap();
     assert_eq!(dir.load("out.safetensors"), arrays);
 
     fs::create_dir(dir.path("out")).unwrap();
     dir.refuses("in", "out", &to("fp16"), "--force");
     dir.convert("in", "out", &to("fp16 --force")).unwrap();
-    dir.refuses("in", "out", &to("e8m0 --force"), "overflows");
+    dir.refuses("in", "out", &to("e8m0 --force"), "has no sign");
     dir.save_model("single", &config, &arrays, 1);
     dir.convert("single", "out", &to("bf16 --force")).unwrap();
     assert_eq!(dir.list("out"), [".narrowcast.json", "config.json", "model.safetensors"]);
@@ -33,6 +33,8 @@ fn only_force_replaces_and_only_what_we_wrote() {
     dir.write("folder.npy/x", "");
     dir.write(".new.partial/mine", "");
     dir.refuses("in", "file", &to("fp16 --force"), "not a folder");
+    dir.refuses("in", "model.gguf", &to("fp16"), "or name a folder");
+    dir.refuses("in", "gone/out", &to("fp16"), "its folder does not exist");
     dir.refuses("in", "folder.npy", &to("fp16 --force"), "not an ordinary file");
     dir.refuses("in", "new", &to("fp16"), "is in the way");
     dir.refuses("in", "missing/out", &to("fp16"), "cannot write");

@@ -93,8 +93,11 @@ impl Folder {
             false => only(".safetensors.index.json", INDEX)?,
         };
         let Some(index_name) = index_name else {
-            let name = only(".safetensors", WEIGHTS)?
-                .ok_or_else(|| Error::invalid(path, "it holds no .safetensors file"))?;
+            let name = only(".safetensors", WEIGHTS)?.ok_or_else(|| {
+                let problem = "it holds no .safetensors file; give the subfolder that does, or \
+                               save the model as safetensors first";
+                Error::invalid(path, problem)
+            })?;
             if name.contains("-of-") && !name.contains("-00001-of-00001") {
                 return Err(Error::invalid(path, format!("{name} is one shard, and has no index")));
             }

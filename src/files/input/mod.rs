@@ -9,7 +9,7 @@ use std::{fs::File, io::Read};
 
 pub use folder::{CONFIG, Folder, MODELOPT_CONFIG};
 pub use reader::{Reader, transpose};
-pub use side_files::side_files;
+pub use side_files::{is_weights, side_files};
 
 use super::error::{Context, Error, Result};
 use super::stored::{Kind, Metadata, Stored};

@@ -63,7 +63,8 @@ fn has_extension(path: &Path, among: &[&str]) -> bool {
     path.extension().is_some_and(|found| among.iter().any(|e| found.eq_ignore_ascii_case(e)))
 }
 
-fn is_weights(path: &Path) -> bool {
+/// Whether its name is that of a file of weights, in any format, or of their index.
+pub fn is_weights(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     has_extension(name.strip_suffix(".index.json").map_or(path, Path::new), WEIGHTS)
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use crate::files::error::{Context, Error, Result};
+use crate::files::input::is_weights;
 use crate::files::stored::Kind;
 use crate::files::{Checkpoint, json};
 
@@ -39,16 +40,22 @@ fn entry(path: &Path) -> io::Result<PathBuf> {
 
 impl Destination {
     pub fn new(input: &Checkpoint, output: &Path, force: bool) -> Result<Self> {
-        let path = entry(output).writing(output)?;
+        let no_folder = |error: io::Error| match error.kind() {
+            kind @ io::ErrorKind::NotFound => io::Error::new(kind, "its folder does not exist"),
+            _ => error,
+        };
+        let path = entry(output).map_err(no_folder).writing(output)?;
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let staging =
             path.with_file_name(format!(".{}.partial", &name[..name.floor_char_boundary(200)]));
         let kind = Kind::of_file(&path).unwrap_or(Kind::Folder);
         let destination = Self { shown: output.to_owned(), path, staging, kind, force };
         destination.check_apart(input)?;
-        if kind == Kind::Folder && input.kind != Kind::Folder {
+        // Whoever asks for `model.gguf` does not want a folder of that name.
+        if kind == Kind::Folder && (input.kind != Kind::Folder || is_weights(output)) {
             let (shown, extensions) = (output.display(), Kind::EXTENSIONS);
-            return Err(Error::Usage(format!("the output {shown} must end in {extensions}")));
+            let or = if input.kind == Kind::Folder { ", or name a folder" } else { "" };
+            return Err(Error::Usage(format!("the output {shown} must end in {extensions}{or}")));
         }
         destination.check_replaceable()?;
         Ok(destination)

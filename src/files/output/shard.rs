@@ -133,7 +133,7 @@ fn transform(
     }
     let strict =
         |cast: Cast| cast.overflow(policy.unwrap_or(Overflow::Error)).first_index(piece.start());
-    let failed = |error| explain(tensor, error);
+    let failed = |error| explain(step, error);
     let lost = match step.action {
         Action::Copy => Losses::default(),
         Action::Cast(cast) if cast.format == worker.values.format && policy.is_none() => {
@@ -207,27 +207,37 @@ fn refuse_non_finite(worker: &mut Worker<'_>, tensor: &Tensor, piece: Piece) -> 
     Err(Error::Value { tensor: tensor.name().to_owned(), problem })
 }
 
-/// Adds the ways out to an element that has no result.
-fn explain(tensor: &Tensor, error: crate::Error) -> Error {
+/// Adds the cause and the ways out to an element that has no result.
+fn explain(step: &Step<'_>, error: crate::Error) -> Error {
+    let tensor = step.tensor.name();
     let crate::Error::NoResult { index, value, to } = &error else {
-        return Error::conversion(tensor.name(), error);
+        return Error::conversion(tensor, error);
     };
     let other = "choose another format, or leave the tensor out with --exclude";
-    let problem = match value.parse::<f64>() {
-        Ok(number) if !number.is_nan() => {
-            let policies = match to.as_integer() {
-                Some(_) if number.is_infinite() => "--overflow saturate",
-                Some(_) => "--overflow saturate or wrap",
-                None => "--overflow saturate, clamp, nan or ieee",
-            };
-            let scheme =
-                if to.bits() <= 8 { ", scale it with a scheme such as fp8-row" } else { "" };
-            format!(
-                "element {index}, {value}, overflows {to}; accept that with \
-                 {policies}{scheme}, {other}"
-            )
-        }
-        _ => format!("{error}; {other}"),
+    let Some(number) = value.parse::<f64>().ok().filter(|number| !number.is_nan()) else {
+        return Error::Value { tensor: tensor.to_owned(), problem: format!("{error}; {other}") };
     };
-    Error::Value { tensor: tensor.name().to_owned(), problem }
+    let overflows = match step.action {
+        // A value can fit the target, and round to one that its own format lacks.
+        Action::Round(_, own) if own != *to => format!("overflows {to}, or {own} on the way back"),
+        _ => format!("overflows {to}"),
+    };
+    let (cause, policies) = match to.as_float() {
+        Some(float) if number < 0.0 && !float.is_signed() => {
+            (format!("is negative, and {to} has no sign"), "nan")
+        }
+        _ if number.is_infinite() => (format!("is lost, as {to} has no infinity"), "saturate"),
+        Some(float) if float.nan_code(false).is_none() => (overflows, "saturate"),
+        Some(_) => (overflows, "saturate, clamp, nan or ieee"),
+        None => (overflows, "saturate or wrap"),
+    };
+    let scheme = match to.bits() <= 8 && number.is_finite() {
+        true => ", scale it with a scheme such as fp8-row",
+        false => "",
+    };
+    let problem = format!(
+        "element {index}, {value}, {cause}; accept that with --overflow {policies}{scheme}, \
+         {other}"
+    );
+    Error::Value { tensor: tensor.to_owned(), problem }
 }

@@ -8,6 +8,7 @@ mod select;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+pub(super) use options::Pick;
 pub use options::{Options, Patterns};
 use serde_json::{Map, Value, json};
 
@@ -148,17 +149,29 @@ impl<'a> Plan<'a> {
         &self.left_out
     }
 
-    /// What a user must know before loading the output, if anything.
-    pub fn caution(&self) -> Option<&'static str> {
+    /// What a user must know before loading the output.
+    pub fn cautions(&self) -> Vec<&'static str> {
         let is_misread = |scheme: Scheme| {
             scheme.block.columns != Block::ALL && !ours::stores_like(scheme, Scheme::MXFP4)
         };
         let mut experts = self.steps.iter().filter(|step| step.tensor.name().contains(".experts."));
-        let applies = experts.any(|step| step.scheme().is_some_and(is_misread));
-        (applies && self.destination.kind == Kind::Folder).then_some(
-            "this layout of experts is for vLLM, and transformers 5.27 misreads it; for \
-             transformers, choose fp8-tensor, fp8-row or mxfp4",
-        )
+        let misread = experts.any(|step| step.scheme().is_some_and(is_misread));
+        let mut groups = std::collections::HashMap::new();
+        let mixed = self.steps.iter().any(|step| {
+            let (group, quantized) = (linear::fused_group(step.tensor), step.scheme().is_some());
+            group.is_some_and(|group| *groups.entry(group).or_insert(quantized) != quantized)
+        });
+        let cautions = [
+            misread.then_some(
+                "this layout of experts is for vLLM, and transformers 5.27 misreads it; for \
+                 transformers, choose fp8-tensor, fp8-row or mxfp4",
+            ),
+            mixed.then_some(
+                "vLLM fuses layers such as q_proj, k_proj and v_proj, and only some of such a \
+                 group are quantized; for vLLM, select all of a group or none",
+            ),
+        ];
+        cautions.into_iter().flatten().filter(|_| self.destination.kind == Kind::Folder).collect()
     }
 
     fn add_folder(&mut self, folder: &input::Folder) -> Result<()> {

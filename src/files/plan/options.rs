@@ -56,6 +56,7 @@ pub(in crate::files) enum Pick {
 }
 
 impl Patterns {
+    /// A pick for each name. Fails if none is left.
     pub(in crate::files) fn pick<'a>(
         &self,
         names: impl Iterator<Item = &'a str> + Clone,
@@ -67,22 +68,23 @@ impl Patterns {
             Pick::No => included,
             _ => Pick::No,
         };
-        Ok(included.into_iter().zip(excluded).map(pick).collect())
+        let picks: Vec<_> = included.into_iter().zip(excluded).map(pick).collect();
+        let why = match picks.iter().all(|&pick| pick == Pick::No) {
+            false => return Ok(picks),
+            true if picks.is_empty() => "the input holds none",
+            true => "--exclude leaves none",
+        };
+        Err(Error::Refused(format!("no tensor is selected: {why}")))
     }
 
-    /// The items whose names are not left out, where the default is all.
+    /// The items whose names are not left out, where the default is all, each with its pick.
     pub(in crate::files) fn filter<T>(
         &self,
         items: Vec<T>,
         name: impl Fn(&T) -> &str,
-    ) -> Result<Vec<T>> {
+    ) -> Result<Vec<(T, Pick)>> {
         let picks = self.pick(items.iter().map(&name))?;
-        let picked = items.into_iter().zip(picks).filter(|(_, pick)| *pick != Pick::No);
-        let picked: Vec<_> = picked.map(|(item, _)| item).collect();
-        match picked.is_empty() {
-            true => Err(Error::Refused("no tensor is selected".to_owned())),
-            false => Ok(picked),
-        }
+        Ok(items.into_iter().zip(picks).filter(|(_, pick)| *pick != Pick::No).collect())
     }
 }
 

@@ -71,7 +71,7 @@ pub fn select<'a>(
                 "a scheme takes the weights of linear layers, or the floats that --include matches"
             }
             Target::Cast(_) => {
-                "integers and bools are converted only if --include names them exactly"
+                "a cast takes floats, and other tensors only if --include names them exactly"
             }
         };
         return Err(Error::Refused(format!("no tensor is selected: {default}")));

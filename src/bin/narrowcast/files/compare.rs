@@ -17,7 +17,7 @@ pub struct Arguments {
     a: PathBuf,
     /// What is measured against it
     b: PathBuf,
-    /// The format of either file that does not name its own
+    /// The format of each raw file, and each npy file of bytes or integers of its size
     #[arg(long, value_name = "FORMAT")]
     from: Option<Format>,
     #[command(flatten)]
@@ -28,21 +28,27 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let open = |path: &Path| match Checkpoint::open(path) {
-        Err(files::Error::Usage(_)) => super::open(path, arguments.from),
+    let open = |path: &Path| match super::open(path, arguments.from) {
+        // The other side may be the one that --from is for.
+        Err(error @ files::Error::Usage(_)) => Checkpoint::open(path)
+            .map_err(|other| if matches!(other, files::Error::Usage(_)) { error } else { other }),
         opened => opened,
     };
     let (a, b) = (open(&arguments.a)?, open(&arguments.b)?);
     let rows = files::compare(&a, &b, &arguments.selection.into(), &Bar::new())?;
     let mut total = Difference::default();
-    rows.iter().filter_map(|row| row.difference).for_each(|difference| total += difference);
+    for row in &rows {
+        // Large integers that are the same, such as token positions, would drown the error.
+        let is_float = row.original.is_some_and(Tensor::holds_floats);
+        total += row.difference.filter(|d| is_float || d.differing > 0).unwrap_or_default();
+    }
     Ok(if arguments.json { print_json(&rows, &total) } else { print_table(&rows, &total) }?)
 }
 
 /// The row's tensor, and why it was not compared.
 fn subject<'a>(row: &Comparison<'a>) -> Option<(&'a Tensor, String)> {
     match (row.original, row.other) {
-        (Some(a), Some(b)) => Some((a, format!("B is {}", show::shape(b)))),
+        (Some(a), Some(b)) => Some((a, format!("B is {} {}", b.stored_as(), show::shape(b)))),
         (Some(a), None) => Some((a, "only in A".to_owned())),
         (None, b) => Some((b?, "only in B".to_owned())),
     }

@@ -64,7 +64,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let input = super::open(&arguments.input, arguments.from)?;
     let plan = Plan::new(&input, &arguments.output, &options)?;
 
-    if let Some(caution) = plan.caution() {
+    for caution in plan.cautions() {
         writeln!(io::stderr(), "warning: {caution}")?;
     }
 
@@ -116,6 +116,7 @@ fn print_json(about: Value, plan: &Plan<'_>, outcome: Option<&Outcome>) -> io::R
         "input_bytes": before,
         "output_bytes": after,
         "left_out": left_out,
+        "warnings": plan.cautions(),
     });
     let done = outcome.map(|Outcome { report, device, seconds }| {
         json!({
@@ -218,8 +219,9 @@ fn print_summary(output: &str, plan: &Plan<'_>, outcome: Option<&Outcome>) -> io
         .iter()
         .any(|s| matches!(s.action, Action::Quantize(_) | Action::Round(Target::Scheme(_), _)));
     let beyond = if scales { "clamped" } else { "overflowed" };
-    let values = show::count(plan.steps().iter().map(|step| step.tensor.elements()).sum());
-    writeln!(out, "Of {values} values: {overflowed} {beyond}, {zero} became zero, {nan} NaN")?;
+    let values: u64 = plan.steps().iter().map(|step| step.tensor.elements()).sum();
+    let values = show::counted(values as usize, "value");
+    writeln!(out, "Of {values}: {overflowed} {beyond}, {zero} became zero, {nan} NaN")?;
     let losers =
         plan.steps().iter().zip(&report.losses).filter(|(_, lost)| counts(**lost) != [0; 3]);
     let mut losers: Vec<_> = losers.collect();

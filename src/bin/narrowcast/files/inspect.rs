@@ -16,7 +16,7 @@ use crate::table;
 pub struct Arguments {
     /// A .safetensors, .npy, .bin or .raw file, or a model folder
     input: PathBuf,
-    /// A format or scheme to try on every tensor of floats; may be repeated
+    /// A format or scheme to try on the floats, and on tensors named exactly; may be repeated
     #[arg(long, value_name = "FORMAT|SCHEME")]
     to: Vec<Target>,
     /// The format of a raw file, or of an npy file that numpy has no type for
@@ -32,12 +32,19 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let targets = arguments.to.iter().map(|&target| arguments.target.apply(target));
-    let targets = targets.collect::<Result<Vec<_>>>()?;
+    // Beside a scheme, a format is spared what refines the scheme.
+    let has_scheme = arguments.to.iter().any(|target| matches!(target, Target::Scheme(_)));
+    let plain = TargetOptions { element: None, block: None, scale_rule: None, ..arguments.target };
+    let refine = |&target: &Target| match target {
+        Target::Cast(_) if has_scheme => plain.apply(target),
+        _ => arguments.target.apply(target),
+    };
+    let targets = arguments.to.iter().map(refine).collect::<Result<Vec<_>>>()?;
     let input = super::open(&arguments.input, arguments.from)?;
     let found = files::inspect(&input, &targets, &arguments.selection.into(), &Bar::new())?;
     // Integers, such as token positions, say nothing of which float format fits.
-    let floats: Vec<_> = found.iter().filter(|row| row.tensor.holds_floats()).collect();
+    let counts = |row: &&Inspection<'_>| row.tensor.holds_floats() || !row.trials.is_empty();
+    let floats: Vec<_> = found.iter().filter(counts).collect();
     let (mut range, mut trials) = (Range::default(), vec![Trial::default(); targets.len()]);
     for row in if floats.is_empty() { found.iter().collect() } else { floats } {
         range += &row.range;
