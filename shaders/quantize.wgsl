@@ -89,6 +89,10 @@ fn nc_block_scale(amax: u32, scheme: NcScheme, tensor_scale: u32) -> u32 {
     return select(select(scale, NC_F32_ONE, amax == 0u), NC_F32_NAN, amax >= NC_F32_INFINITY);
 }
 
+fn nc_is_nan_scale(scale: u32, scheme: NcScheme) -> bool {
+    return scale == select(select(NC_F32_NAN, 0xFFu, nc_is_mx(scheme)), 0x7Fu, scheme.scale == NC_SCALE_NVFP4);
+}
+
 // The f32 that a block's values are divided by, from its stored scale.
 fn nc_divisor(scale: u32, scheme: NcScheme, tensor_scale: u32) -> u32 {
     if scheme.scale == NC_SCALE_NVFP4 { return nc_multiply(nc_decode(scale, NC_FLOAT8_E4M3FN), tensor_scale); }

@@ -93,11 +93,11 @@ impl Device {
     /// Does the job's work. An element with no result gets code 0, and is counted.
     fn execute(&self, job: &mut Job<'_>) -> Result<Losses> {
         if !self.falls_back || !self.is_gpu() {
-            return self.execute_or_fail(job);
+            return self.execute_or_fail(job, true);
         }
         // The GPU may fail after overwriting a part of the input.
         let original = job.input.is_none().then(|| job.output.to_vec());
-        self.execute_or_fail(job).or_else(|failure| {
+        self.execute_or_fail(job, true).or_else(|failure| {
             self.fallback.get_or_init(|| failure);
             if let Some(original) = original {
                 job.output.copy_from_slice(&original);
@@ -107,9 +107,9 @@ impl Device {
     }
 
     /// The same, with no fallback.
-    pub(crate) fn execute_or_fail(&self, job: &mut Job<'_>) -> Result<Losses> {
+    pub(crate) fn execute_or_fail(&self, job: &mut Job<'_>, gpu_counts: bool) -> Result<Losses> {
         match self.working_gpu() {
-            Some(gpu) => gpu.execute(job),
+            Some(gpu) => gpu.execute(job, gpu_counts),
             None => Ok(cpu::execute(job)),
         }
     }
@@ -152,7 +152,7 @@ mod backend {
             match *self {}
         }
 
-        pub fn execute(&self, _: &mut Job<'_>) -> Result<Losses> {
+        pub fn execute(&self, _: &mut Job<'_>, _: bool) -> Result<Losses> {
             match *self {}
         }
     }

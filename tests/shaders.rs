@@ -12,7 +12,7 @@ fn kernels() -> Vec<Kernel> {
     let plain = selftest::suite()
         .into_iter()
         .step_by(3)
-        .map(|(operation, _)| (operation, Options::default()));
+        .map(|case| (case.unwrap().operation(), Options::default()));
     let counting = Options { count_losses: true, shared_buffer: true, ..Options::default() };
     let in_place = Options { in_place: true, record_amax: true, ..Options::default() };
     let others = [

@@ -1,7 +1,7 @@
 // Casts and round trips, with no branch on the data.
 
 // A cast needs to know nothing about its unit.
-alias Context = u32;
+alias Contexts = u32;
 
 // For a cast that keeps a NaN's payload. `same` is the code itself, as the target holds it, which
 // is the result for all but a clamped infinity.
@@ -10,7 +10,7 @@ fn keep_payload(result: NcWideResult, same: vec2<u32>, how: NcCast) -> NcWideRes
     return NcWideResult(select(same, result.code, clamped), result.lost);
 }
 
-fn element(code: vec2<u32>, random: u32, context: Context) -> Lane {
+fn element(code: vec2<u32>, random: u32, contexts: Contexts, position: u32) -> Lane {
     let there = cast_there(code, random);
     if !ROUND_TRIP { return Lane(there.code, there.lost, false); }
     let back = cast_back(there.code, 0u);

@@ -3,12 +3,19 @@
 // Floats estimate every element, and mark those near a rounding boundary. A loop then settles the
 // marked ones in integers. In a block that floats cannot be trusted with, all are marked.
 
-// What the estimates in a unit share.
+// What the estimates in a block share.
 struct Context {
     divisor: u32,
     reciprocal: u32,
     quotient_margin: u32,
     product_margin: u32,
+}
+
+// A unit's first `run` elements lie in one block. Where units straddle blocks, more lie in a second.
+struct Contexts {
+    first: Context,
+    second: Context,
+    run: u32,
 }
 
 // An estimated product is within 6 ulps.
@@ -26,20 +33,35 @@ const PRODUCTS_ARE_ESTIMATED = VALUES.mantissa_bits <= 10u;
 fn context_for(divisor: u32) -> Context {
     let is_power = SCALES_ARE_POWERS | ((SCHEME.scale != NC_SCALE_NVFP4) & ((divisor & 0x7FFFFFu) == 0u));
     let exact_quotients = is_power & EXPECTS_TIES & QUOTIENTS_STAY_SHORT;
-    // A scale that was once 16 bits wide gives exact products, which stay so if none is subnormal.
-    let is_short = (SCHEME.scale != NC_SCALE_NVFP4) & ((divisor & 0xFFu) == 0u) & (VALUES.emin == -126);
+    // A scale that was once 16 bits wide gives exact products. Unless it is tiny, they stay exact.
+    let least = max(VALUES.emin - 8 - SCHEME.element.emin + i32(SCHEME.element.mantissa_bits), -126);
+    let is_short = (SCHEME.scale != NC_SCALE_NVFP4) & ((divisor & 0xFFu) == 0u)
+        & ((VALUES.emin == -126) | (divisor >= nc_power_of_two(least)));
     let reciprocal = select(nc_float_divide(NC_F32_ONE, divisor), 0x7F000000u - divisor, is_power & EXPECTS_TIES);
     let quotient_margin = nc_flag(NC_QUOTIENT_MARGIN, !exact_quotients);
     return Context(divisor, reciprocal, quotient_margin, nc_flag(PRODUCT_MARGIN, !(is_power | is_short)));
 }
 
 // Whether every product of an element and `divisor` is zero, or a normal f32 that cannot overflow.
-fn products_are_tame(divisor: u32) -> bool {
+fn products_are_tame(divisor: u32, amax: u32) -> bool {
     let format = SCHEME.element;
     let least = max(-125 - format.emin + i32(format.mantissa_bits), -125);
-    let most = min(VALUES.emax + 1, 125) - format.emax - 2;
+    // A small target holds little more than the elements do, so there the unit's own size matters.
+    let top = select(format.emax, max(i32(amax >> 23u) - 127, -1), !QUANTIZES && VALUES.emax < 100);
+    let most = min(VALUES.emax + 1, 125) - top - 2;
     let signed_output = VALUES.specials != NC_SPECIALS_FNU;
     return signed_output & (most > least) & (divisor - nc_power_of_two(least) < nc_power_of_two(most) - nc_power_of_two(least));
+}
+
+fn context_at(contexts: Contexts, position: u32) -> Context {
+    let a = contexts.first;
+    let b = contexts.second;
+    let later = STRADDLES & (position >= contexts.run);
+    return Context(
+        select(a.divisor, b.divisor, later),
+        select(a.reciprocal, b.reciprocal, later),
+        select(a.quotient_margin, b.quotient_margin, later),
+        select(a.product_margin, b.product_margin, later));
 }
 
 fn estimate_code(code: u32, random: u32, context: Context) -> Lane {
@@ -80,7 +102,8 @@ fn estimate_value(rank: u32, context: Context) -> Lane {
     return Lane(vec2(estimate.code, 0u), lost, estimate.doubtful);
 }
 
-fn element(stored: vec2<u32>, random: u32, context: Context) -> Lane {
+fn element(stored: vec2<u32>, random: u32, contexts: Contexts, position: u32) -> Lane {
+    let context = context_at(contexts, position);
     let code = stored.x;
     let format = SCHEME.element;
     var lane = Lane(vec2(0u), 0u, false);
@@ -127,20 +150,41 @@ fn settle(index: u32, scale: u32) -> NcWideResult {
     return NcWideResult(value.code, select(value.lost, nc_chain(result.lost, value.lost), QUANTIZES));
 }
 
-// Converts and stores a unit, and counts its losses. No input is larger than `amax`. `scale` is
-// that of its first `run` elements; `scale_at` gives the others'.
-fn scale_unit(unit: u32, words: array<u32, INPUT_WORDS>, scale: u32, amax: u32, run: u32) -> vec4<u32> {
+// The divisor for the estimates in a block whose inputs are at most `amax`. It is 0 if floats
+// cannot be trusted with them.
+fn trusted_divisor(scale: u32, amax: u32) -> u32 {
     var divisor = nc_rough_divisor(scale, SCHEME, tensor_scale());
     if DEQUANTIZES && !PRODUCTS_ARE_ESTIMATED { divisor = nc_divisor(scale, SCHEME, tensor_scale()); }
     // An MX block of zeros has a subnormal scale, and gives the same under any other.
     if nc_is_mx(SCHEME) { divisor = select(divisor, NC_F32_ONE, (amax | scale) == 0u); }
     var trusted = !WIDE_OUTPUT & (amax < NC_F32_INFINITY);
     if QUANTIZES { trusted &= nc_can_estimate(amax, divisor, SCHEME.element); }
-    if DEQUANTIZES { trusted &= products_are_tame(divisor); }
+    if DEQUANTIZES { trusted &= products_are_tame(divisor, amax); }
+    return nc_flag(divisor, trusted);
+}
 
-    let present = nc_shr(0xFFFFFFFFu, 32u - unit_length(unit));
-    let others = nc_flag(nc_shl(0xFFFFFFFFu, run), run < UNIT);
-    var mapped = map_unit(unit, words, context_for(divisor), select(present, others & present, trusted));
+// Converts and stores a unit, and counts its losses. No input is larger than `amax`. `scale` is
+// that of its first `run` elements; `scale_at` gives the others'.
+fn scale_unit(unit: u32, words: array<u32, INPUT_WORDS>, scale: u32, amax: u32, run: u32) -> vec4<u32> {
+    let count = unit_length(unit);
+    let first = trusted_divisor(scale, amax);
+    var second = first;
+    var covered = run;
+    if STRADDLES && run < count {
+        second = trusted_divisor(scale_at(unit * UNIT + run), amax);
+        covered += locate(unit * UNIT + run).run;
+    }
+    let trusted = min(first, second) != 0u;
+    // One overflow in training makes a whole tensor's scale NaN, so that must not be slow.
+    if !trusted && !DEQUANTIZES && !SUPPLIED && run >= count && nc_is_nan_scale(scale, SCHEME) {
+        store_unit(unit, array<u32, OUTPUT_WORDS>());
+        return vec4(0u, 0u, count, 0u);
+    }
+
+    let present = nc_shr(0xFFFFFFFFu, 32u - count);
+    let uncovered = nc_flag(nc_shl(0xFFFFFFFFu, covered), covered < UNIT);
+    let contexts = Contexts(context_for(first), context_for(second), run);
+    var mapped = map_unit(unit, words, contexts, select(present, uncovered & present, trusted));
     while mapped.doubts != 0u {
         let position = firstTrailingBit(mapped.doubts);
         mapped.doubts &= mapped.doubts - 1u;

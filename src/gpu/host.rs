@@ -20,7 +20,14 @@ const IN_FLIGHT: usize = 3;
 const SAMPLE_PERIOD: u64 = 8;
 
 /// Does the job's work. An element with no result gets code 0, and is counted.
-pub(super) async fn execute(gpu: &Gpu, job: &mut Job<'_>, wait: Wait) -> Result<Losses> {
+///
+/// Only a self-test goes without `counts`, and it makes its own comparison.
+pub(super) async fn execute(
+    gpu: &Gpu,
+    job: &mut Job<'_>,
+    wait: Wait,
+    counts: bool,
+) -> Result<Losses> {
     let device = gpu.limits();
     // A staging buffer holds elements, scales and a header.
     let capacity =
@@ -28,7 +35,7 @@ pub(super) async fn execute(gpu: &Gpu, job: &mut Job<'_>, wait: Wait) -> Result<
     let (limits, chunk) = (Limits { binding_bytes: capacity, ..device }, capacity.min(CHUNK_BYTES));
     let rig = lock(&gpu.shared.spare).take().unwrap_or_default();
     let mut run =
-        Run { gpu, wait, limits, rig, flights: VecDeque::new(), totals: Totals::default() };
+        Run { gpu, wait, counts, limits, rig, flights: VecDeque::new(), totals: Totals::default() };
 
     let mut cutter = Cutter::new(job.operation, chunk);
     if cutter.needs_amax() {
@@ -57,6 +64,7 @@ enum Expected {
 struct Run<'a> {
     gpu: &'a Gpu,
     wait: Wait,
+    counts: bool,
     limits: Limits,
     rig: Rig,
     /// A piece's last trip carries what is expected of the piece.
@@ -85,12 +93,12 @@ impl Run<'_> {
         let (gpu, operation, limits) = (self.gpu, piece.operation, self.limits);
         let plan = match goal {
             Goal::Amax => Plan::amax(operation.values, operation.elements(), limits)?,
-            Goal::Answer => {
-                Plan::new(operation, Options { count_losses: true, limits, ..Options::default() })?
-            }
+            Goal::Answer => Plan::new(
+                operation,
+                Options { count_losses: self.counts, limits, ..Options::default() },
+            )?,
         };
         let trips = Trip::group(&plan.dispatches, limits.binding_bytes);
-        let mut stamp = 0;
         for (nth, trip) in trips.iter().enumerate() {
             self.receive(job, IN_FLIGHT - 1).await?;
             let reading = piece.reading(job);
@@ -98,16 +106,19 @@ impl Run<'_> {
             let scales;
             (scales, state.tensor_scale) = reading.scales.get().unwrap_or((&[], 1.0));
             let start = (nth == 0).then(|| (state, plan.bytes(Role::Scratch)));
-            stamp = 1 + gpu.shared.chunks.fetch_add(1, Ordering::Relaxed);
+            let stamp = 1 + gpu.shared.trips.fetch_add(1, Ordering::Relaxed);
             let cargo = Cargo { input: reading.source(), scales, start, stamp };
             let (flight, errors) = gpu.catching(|| self.rig.launch(gpu, trip, cargo));
             errors.await.inspect_err(|_| gpu.forget_pipelines())?;
             self.flights.push_back((flight?, piece.clone(), None));
         }
-        let is_checked = match gpu.check {
-            Check::Full => true,
-            Check::Sample => is_sampled(stamp),
-            Check::Off => false,
+        let is_checked = match (gpu.check, goal) {
+            _ if !self.counts => false,
+            (Check::Off, _) => false,
+            (Check::Sample, Goal::Answer) => {
+                is_sampled(gpu.shared.pieces.fetch_add(1, Ordering::Relaxed))
+            }
+            _ => true,
         };
         let reading = piece.reading(job);
         let amax =
@@ -135,9 +146,9 @@ impl Run<'_> {
     }
 }
 
-/// The first trip, and then about one in each period: unevenly, so that no pattern of calls hides.
-fn is_sampled(stamp: u64) -> bool {
-    (stamp - 1).wrapping_mul(0x9E37_79B9_7F4A_7C15) < u64::MAX / SAMPLE_PERIOD
+/// The first piece, and then about one in each period: unevenly, so that no pattern of calls hides.
+fn is_sampled(nth: u64) -> bool {
+    nth.wrapping_mul(0x9E37_79B9_7F4A_7C15) < u64::MAX / SAMPLE_PERIOD
 }
 
 /// As much of a trip's bytes as lies within the first `len` of the piece.

@@ -48,8 +48,10 @@ struct Shared {
     pipelines: Mutex<HashMap<Kernel, pipelines::Pipeline>>,
     /// The buffers of a finished host call, for the next.
     spare: Mutex<Option<transfer::Rig>>,
-    /// Counts chunks across calls, to sample them and to stamp transfers.
-    chunks: AtomicU64,
+    /// Counted across calls, to sample them.
+    pieces: AtomicU64,
+    /// Counted across calls, to stamp them.
+    trips: AtomicU64,
     #[cfg(test)]
     tamper: std::sync::OnceLock<fn(String) -> String>,
 }
@@ -69,7 +71,8 @@ impl Gpu {
             queue: queue.clone(),
             pipelines: Mutex::default(),
             spare: Mutex::default(),
-            chunks: AtomicU64::default(),
+            pieces: AtomicU64::default(),
+            trips: AtomicU64::default(),
             #[cfg(test)]
             tamper: std::sync::OnceLock::new(),
         };
@@ -103,7 +106,7 @@ impl Gpu {
 
     async fn run_waiting(&self, mut job: Job<'_>, wait: Wait) -> Result<Losses> {
         job.guard_input()?;
-        let losses = host::execute(self, &mut job, wait).await?;
+        let losses = host::execute(self, &mut job, wait, true).await?;
         job.conclude(losses)
     }
 
@@ -131,9 +134,9 @@ impl Gpu {
         pollster::block_on(self.run_waiting(job, Wait::Block))
     }
 
-    /// Does the job's work. An element with no result gets code 0, and is counted.
-    pub(crate) fn execute(&self, job: &mut Job<'_>) -> Result<Losses> {
-        pollster::block_on(host::execute(self, job, Wait::Block))
+    /// Does the job's work, with kernels that count losses or with those that don't.
+    pub(crate) fn execute(&self, job: &mut Job<'_>, counts: bool) -> Result<Losses> {
+        pollster::block_on(host::execute(self, job, Wait::Block, counts))
     }
 
     crate::verbs::verbs!(Self::run, self);

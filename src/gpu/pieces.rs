@@ -62,7 +62,8 @@ impl Cutter {
             Blocks::new(operation.shape, scheme.map_or(Block::TENSOR, |scheme| scheme.block));
         let widths =
             [operation.input_format(), operation.output_format()].map(Format::storage_bits);
-        let is_cut_anywhere = blocks.count() <= 1 && scheme.is_none_or(|s| s.scale != Scale::Nvfp4);
+        let is_nvfp4 = scheme.is_some_and(|scheme| scheme.scale == Scale::Nvfp4);
+        let is_cut_anywhere = blocks.count() == 0 || (blocks.count() == 1 && !is_nvfp4);
         let (band, scales) = if is_cut_anywhere { (1, 0) } else { blocks.band() };
         let bits = (band * u64::from(widths[0].max(widths[1]))).max(scales * 32);
         // Pieces start on a byte and, where they can, on a whole unit.

@@ -203,7 +203,7 @@ impl Prepared {
     /// What is already recorded stays as it was, even in the same submission. On failure, so does
     /// this operation.
     pub fn update(&mut self, operation: Operation) -> Result<()> {
-        let (gpu, buffers) = (&self.gpu, &mut self.buffers);
+        let (gpu, buffers) = (&self.gpu, &self.buffers);
         let options = Options {
             count_losses: buffers.count_losses,
             record_amax: buffers.record_amax,
@@ -233,13 +233,16 @@ impl Prepared {
             })?;
             Ok((steps, buffers))
         });
-        // Only the web reports errors later, and there they reach the caller with the submission.
+        // Only the web reports errors later. There, the caller's submission fails instead.
         if let Poll::Ready(Err(error)) = pin!(errors).poll(&mut Context::from_waker(Waker::noop()))
         {
             gpu.forget_pipelines();
             return Err(error);
         }
-        (self.steps, self.buffers) = steps?;
+        let mut buffers;
+        (self.steps, buffers) = steps?;
+        // The scratch buffer is kept. A state of our own must not pass for the caller's later.
+        self.buffers.held[Role::Scratch as usize] = buffers.held[Role::Scratch as usize].take();
         self.operation = operation;
         Ok(())
     }

@@ -77,8 +77,8 @@ fn the_worst_floats_that_wgsl_allows_change_no_bit() {
     // The floats are emulated, so one adapter says as much as all.
     let worlds = [with_worst_floats::<0, 1>, with_worst_floats::<1, 1>, with_worst_floats::<2, 1>];
     let devices = worlds.map(|world| Device::from(tampered(world).remove(0)));
-    for (operation, seed) in suite().into_iter().filter(|(operation, _)| estimates(operation)) {
-        let case = Case::new(operation, seed).unwrap();
+    for case in suite().map(Result::unwrap).filter(|case| estimates(&case.operation)) {
+        let operation = case.operation;
         for device in &devices[if operation.scheme().is_some() { 0..2 } else { 2..3 }] {
             case.check(device).unwrap_or_else(|error| panic!("{operation}: {error}"));
         }

@@ -23,6 +23,7 @@ pub struct Case {
     pub(crate) input: Vec<u8>,
     /// Those that the operation reads, if it does.
     pub(crate) scales: Option<(Vec<u8>, f32)>,
+    counts: bool,
 }
 
 impl Case {
@@ -44,7 +45,7 @@ impl Case {
             Verb::Dequantize(_) => (0..len).map(|_| dice.bits()).collect(),
             Verb::Quantize(s) | Verb::FakeQuantize(s) => awkward_blocks(operation, s, seed),
         };
-        let mut case = Self { operation, input: pack(from, &codes), scales: None };
+        let mut case = Self { operation, input: pack(from, &codes), scales: None, counts: true };
         case.scales = case.supplied_scales(seed);
         Ok(case)
     }
@@ -61,7 +62,7 @@ impl Case {
         codes.resize(codes.len().next_multiple_of(32), 0);
         let shape = Shape::new(1, codes.len() as u64);
         let operation = verb(cast, from, 0).on_parts().piece(0, shape);
-        Ok(Self { operation, input: pack(from_part, &codes), scales: None })
+        Ok(Self { operation, input: pack(from_part, &codes), scales: None, counts: true })
     }
 
     /// The cast of each float32 whose bits are in `bits`.
@@ -69,7 +70,12 @@ impl Case {
         let cast = cast.first_index((*bits.start()).into());
         let input: Vec<u8> = bits.flat_map(u32::to_le_bytes).collect();
         let operation = Operation::convert(cast, Format::FLOAT32, input.len() as u64 / 4);
-        operation.check().map(|()| Self { operation, input, scales: None })
+        operation.check().map(|()| Self { operation, input, scales: None, counts: true })
+    }
+
+    /// Has a GPU run the kernels that count no losses, as prepared operations do by default.
+    pub fn uncounted(self) -> Self {
+        Self { counts: false, ..self }
     }
 
     /// What the case does.
@@ -118,7 +124,11 @@ impl Case {
         let expected = Answer::of(&job, false, |job| Ok(device.oracle()(job)))?;
         let same_format = matches!(self.operation.verb, Verb::RoundTrip(_) | Verb::FakeQuantize(_));
         for in_place in [false, true].into_iter().filter(|&in_place| same_format || !in_place) {
-            let answer = Answer::of(&job, in_place, |job| device.execute_or_fail(job))?;
+            let mut answer =
+                Answer::of(&job, in_place, |job| device.execute_or_fail(job, self.counts))?;
+            if !self.counts {
+                answer.losses = expected.losses;
+            }
             expected.compare(&job, 0, answer.view(), || device.name())?;
         }
         Ok(())

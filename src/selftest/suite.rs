@@ -1,12 +1,30 @@
 //! The operations of a quick self-test.
 
-use crate::{Cast, Format, MxRule, Operation, Overflow, Rounding, Scale, Scaling, Scheme, Shape};
+use super::Case;
+use crate::{
+    Cast, Format, MxRule, Operation, Overflow, Result, Rounding, Scale, Scaling, Scheme, Shape,
+};
 
 /// Every format, rounding mode, overflow policy and scheme, with odd lengths and with tensors that
-/// cross the host path's chunks. Each comes with a seed for [`Case::new`](super::Case::new).
+/// cross the host path's chunks.
 ///
-/// Compiling kernels takes most of the time, so modes and policies take turns across the formats.
-pub fn suite() -> Vec<(Operation, u64)> {
+/// Compiling kernels takes most of the time, so modes and policies take turns across the formats,
+/// and one operation in four counts its losses.
+pub fn suite() -> impl ExactSizeIterator<Item = Result<Case>> {
+    // One NaN would make all of a tensor with one scale NaN, so schemes get tamer seeds too.
+    let seeds = |operation: Operation| match operation.scheme() {
+        Some(_) if operation.elements() < 1 << 20 => 0..3,
+        _ => 2..3,
+    };
+    let numbered = operations().into_iter().enumerate();
+    let seeded = numbered
+        .flat_map(|(nth, operation)| seeds(operation).map(move |seed| (nth, operation, seed)));
+    seeded.collect::<Vec<_>>().into_iter().map(|(nth, operation, seed)| {
+        Case::new(operation, seed).map(|case| if nth % 4 == 0 { case } else { case.uncounted() })
+    })
+}
+
+fn operations() -> Vec<Operation> {
     let (f32, bf16, f16) = (Format::FLOAT32, Format::BFLOAT16, Format::FLOAT16);
     let mut operations = Vec::new();
     let mut modes = Rounding::ALL.iter().copied().cycle();
@@ -49,16 +67,9 @@ pub fn suite() -> Vec<(Operation, u64)> {
     operations.extend([
         Operation::quantize(Scheme::MXFP4, bf16, Shape::new(7, 333)),
         Operation::quantize(Scheme::FP8_ROW.scaling(Scaling::Supplied), f32, shape),
+        Operation::quantize(Scheme::FP8_ROW, bf16, Shape::new(3, 1 << 16)),
         Operation::fake_quantize(Scheme::NVFP4, bf16, shape),
         Operation::quantize(Scheme::FP8_TENSOR, f32, Shape::new(1025, 1024)),
     ]);
-    // One NaN would make all of a tensor with one scale NaN, so schemes get tamer seeds too.
-    let seeds = |operation: &Operation| match operation.scheme() {
-        Some(_) if operation.elements() < 1 << 20 => 0..3,
-        _ => 2..3,
-    };
     operations
-        .iter()
-        .flat_map(|operation| seeds(operation).map(|seed| (*operation, seed)))
-        .collect()
 }

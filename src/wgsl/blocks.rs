@@ -67,6 +67,11 @@ impl Blocks {
         self.block.rows * self.block.columns
     }
 
+    /// The longest stretch of memory in one block.
+    pub(super) fn width(self) -> u64 {
+        self.block.columns
+    }
+
     /// The shortest stretch of memory that holds only whole blocks: its elements and its blocks.
     pub fn band(self) -> (u64, u64) {
         match self.shape.rows {

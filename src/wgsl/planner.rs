@@ -57,6 +57,9 @@ impl Planner {
         let (work, limits) = (Work::of(&operation), options.limits);
         let (input, output) = (operation.input_format(), operation.output_format());
         let refuse = |why: &str| Err(Error::Unsupported(why.to_owned()));
+        if operation.elements() == u64::MAX {
+            return refuse("the tensor has more elements than 64 bits count");
+        }
         if options.in_place && input.storage_bits() != output.storage_bits() {
             return refuse("only an operation whose input and output are as wide can run in place");
         }
@@ -156,7 +159,9 @@ impl Planner {
     /// Runs a stage over all the elements: the whole units, and then what is left.
     fn sweep(&mut self, stage: Stage, blocks: Blocks) -> Result<()> {
         let aligned = self.unit_within(blocks.grain());
-        let unit = aligned.or(self.unit_within(u64::MAX)).unwrap_or(32);
+        // A unit that straddles blocks is fast only while it lies in two.
+        let straddling = || self.unit_within(1 << blocks.width().ilog2());
+        let unit = aligned.or_else(straddling).unwrap_or(self.unit_filling(32));
         let kernel = |unit, ragged| Kernel {
             ragged,
             straddles: aligned.is_none(),
@@ -239,7 +244,8 @@ impl Planner {
             match attempt(self, start..end) {
                 Some(dispatch) => {
                     self.dispatches.push(dispatch);
-                    start = end;
+                    // A window may have had to end with its row, and the next need not.
+                    (start, steps) = (end, (2 * steps).min(MAX_WINDOW / step));
                 }
                 None => steps = (end - start).div_ceil(step) / 2,
             }

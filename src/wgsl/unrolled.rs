@@ -112,7 +112,7 @@ pub(super) fn map(kernel: &Kernel) -> String {
             _ => format!("hash{} >> 16u", nth / 2),
         };
         let [low, high] = extract(kernel.input, nth);
-        let lane = format!("element(vec2({low}, {high}), {random}, context)");
+        let lane = format!("element(vec2({low}, {high}), {random}, contexts, {nth}u)");
         match kernel.ragged {
             true => format!("let e{nth} = if_present({lane}, {nth}u < unit_length(unit));"),
             false => format!("let e{nth} = {lane};"),
@@ -134,7 +134,7 @@ pub(super) fn map(kernel: &Kernel) -> String {
     let packed = join(kernel.words(kernel.output), &format!(",{gap}"), |word| pack(kernel, word));
     format!(
         "struct Mapped {{\n    words: array<u32, OUTPUT_WORDS>,\n    lost: u32,\n    doubts: u32,\n}}\n\n\
-         fn map_unit(unit: u32, words: array<u32, INPUT_WORDS>, context: Context, forced: u32) -> Mapped {{\n\
+         fn map_unit(unit: u32, words: array<u32, INPUT_WORDS>, contexts: Contexts, forced: u32) -> Mapped {{\n\
          {hashes}{lanes}    let doubts = forced | {doubts};\n    let lost = {lost};\n    \
          return Mapped(array<u32, OUTPUT_WORDS>({gap}{packed}), lost, doubts);\n}}\n"
     )

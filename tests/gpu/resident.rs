@@ -252,11 +252,20 @@ fn prepare_says_which_buffer_is_wrong_and_what_it_needs() {
             (cast, Buffers::new(gone.slice(..), b.slice(..)), "destroyed"),
             (nvfp4, both(), "scales buffer is missing; pass 64 bytes"),
             (nvfp4, both().scales(b.slice(1024..)), "state buffer is missing"),
-            (Operation::convert(FP8, F32, u64::MAX), both(), "does not fit"),
+            (Operation::convert(FP8, F32, u64::MAX), both(), "more elements than"),
         ] {
             let error = gpu.prepare(operation, buffers).unwrap_err().to_string();
             assert!(error.contains(message), "{error}");
         }
+        let fake = |scaling| {
+            Operation::fake_quantize(Scheme::NVFP4.scaling(scaling), F32, Shape::new(4, 256))
+        };
+        let error = gpu
+            .prepare(fake(Scaling::Dynamic), both())
+            .unwrap()
+            .update(fake(Scaling::Delayed))
+            .unwrap_err();
+        assert!(error.to_string().contains("state buffer is missing"), "{error}");
         gpu.prepare(Operation::convert(FP8, F32, 0), Buffers::new(a.slice(0..0), b.slice(0..0)))
             .unwrap();
     }

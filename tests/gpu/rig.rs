@@ -52,6 +52,11 @@ pub fn check_seeds(gpus: &[Gpu], operation: Operation) {
     (0..4).for_each(|seed| check(gpus, Case::new(operation, seed)));
 }
 
+/// The same, on the kernels that count no losses.
+pub fn check_uncounted(gpus: &[Gpu], operation: Operation) {
+    (0..4).for_each(|seed| check(gpus, Case::new(operation, seed).map(Case::uncounted)));
+}
+
 /// What a buffer holds where nothing has been written.
 pub const CANARY: u8 = 0xC5;
 

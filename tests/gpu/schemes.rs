@@ -1,9 +1,9 @@
 //! Scaled quantization on the host path, against the CPU kernels.
 
 use narrowcast::selftest::Case;
-use narrowcast::{Block, Format, Operation, Quantized, Rounding, Scaling, Scheme, Shape};
+use narrowcast::{Block, Format, Gpu, Operation, Quantized, Rounding, Scaling, Scheme, Shape};
 
-use crate::rig::{self, check, check_seeds, gpus};
+use crate::rig::{self, check, check_seeds, check_uncounted, gpus};
 
 const BF16: Format = Format::BFLOAT16;
 const F32: Format = Format::FLOAT32;
@@ -56,10 +56,34 @@ pub fn random_operation(seed: u64) -> Operation {
     }
 }
 
+fn check_either_way(gpus: &[Gpu], operation: Operation, seed: u64) {
+    [check_seeds, check_uncounted][seed as usize % 2](gpus, operation);
+}
+
+#[test]
+fn dequantizes_under_scales_that_were_16_bits_wide() {
+    let (gpus, mut random) = (gpus(), fastrand::Rng::with_seed(1));
+    for scheme in
+        [Scheme::INT4_GROUP, Scheme::FP8_GROUP, Scheme::FP8_GROUP.element(Format::FLOAT8_E5M2)]
+    {
+        let mut quantized = Quantized::new(scheme, Shape::new(2000, 128)).unwrap();
+        quantized.codes.fill_with(|| random.u8(..) & !4);
+        for scale in quantized.scales.chunks_mut(4) {
+            scale.copy_from_slice(
+                &(random.u32(95 << 23..140 << 23) & !0 << random.u32(8..24)).to_le_bytes(),
+            );
+        }
+        for gpu in &gpus {
+            // The cross-check is the assertion.
+            gpu.dequantize(&quantized, &mut vec![narrowcast::half::f16::ZERO; 256_000]).unwrap();
+        }
+    }
+}
+
 #[test]
 fn a_sample_of_schemes_and_shapes() {
     let gpus = rig::open(rig::floor());
-    (0..40).for_each(|seed| check_seeds(&gpus, random_operation(seed)));
+    (0..40).for_each(|seed| check_either_way(&gpus, random_operation(seed), seed));
 }
 
 #[test]
@@ -69,8 +93,8 @@ fn many_schemes_and_shapes() {
     for seed in 1000..1800 {
         let operation = random_operation(seed);
         // A row of scales must fit a binding.
-        let is_tiny = seed % 3 == 0 && operation.scales_bytes() <= 1024;
-        check_seeds(&devices[usize::from(is_tiny)], operation);
+        let is_tiny = seed % 3 == 0 && operation.scales_bytes() <= 400;
+        check_either_way(&devices[usize::from(is_tiny)], operation, seed);
     }
 }
 
@@ -109,8 +133,8 @@ fn a_bad_supplied_scale_shows_as_nan_where_the_element_has_none() {
 #[test]
 fn empty_tensors() {
     let gpus = gpus();
-    for shape in [Shape::new(0, 0), Shape::new(0, 50), Shape::new(5, 0)] {
-        for scheme in [Scheme::FP8_TENSOR, Scheme::NVFP4, Scheme::FP8_BLOCK] {
+    for shape in [Shape::new(0, 0), Shape::new(0, 50), Shape::new(0, 1 << 59), Shape::new(5, 0)] {
+        for scheme in [Scheme::FP8_TENSOR, Scheme::NVFP4.block(Block::ROW), Scheme::FP8_BLOCK] {
             check(&gpus, Case::new(Operation::quantize(scheme, BF16, shape), 0));
         }
     }

@@ -42,8 +42,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         if device.gpu().is_some() { "CPU kernels" } else { "reference" }
     )?;
 
-    let cases = suite().into_iter().map(|(operation, seed)| Case::new(operation, seed));
-    let mut failures = check("formats, modes and schemes", &device, cases)?;
+    let mut failures = check("formats, modes and schemes", &device, suite())?;
     if arguments.exhaustive {
         let named = Format::ALL.iter().copied().filter(|format| !format.is_complex()).collect();
         for format in if arguments.formats.is_empty() { named } else { arguments.formats } {
