@@ -181,13 +181,14 @@ def main() -> None:
     parser.add_argument("--list", action="store_true", help="only name the cases")
     parser.add_argument("--interface", action="append", choices=INTERFACES, help="default: all")
     parser.add_argument("--device", default="auto", help="the GPU; auto skips a software one")
-    parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, os.cpu_count() or 1}))
+    parser.add_argument("--threads", type=int, action="append", help="default: 1, and all")
     parser.add_argument("--milliseconds", type=int, default=100, help="for each timing")
     parser.add_argument(
         "--compile-from", type=int, default=4096, metavar="N", help="elements for torch.compile"
     )
     parser.add_argument("--log", type=Path, help="append each row to this file, as a line of JSON")
     options = parser.parse_args()
+    options.threads = sorted(set(options.threads or [1, os.cpu_count() or 1]))
     cases = [c for c in all_cases() if all(re.search(f, str(c)) for f in options.filters)]
     if not cases:
         parser.error("no case matches; --list alone names them all")
