@@ -1,4 +1,4 @@
-"""Draws rows that run.py logged as an SVG chart, and prints them as a Markdown table."""
+"""Draws rows that run.py logged as an SVG chart, and prints those of smaller sizes as a table."""
 
 import argparse
 import json
@@ -54,15 +54,15 @@ def svg(rows: list[Row], title: str) -> str:
         parts.append(
             f'<text x="{LEFT - 8}" y="{y + 15}" text-anchor="end">{row["operation"]}</text>'
         )
-        parts.append(f'<path d="M{LEFT + copy * scale:.0f} {y}v23" stroke="{INK}"/>')
         for top, rate, color, name in [(y, ours, OURS, ""), (y + 12, theirs, PEER, f" {peer}")]:
             end = LEFT + rate * scale
             parts.append(f'<path d="M{LEFT} {top}H{end:.0f}v11H{LEFT}z" fill="{color}"/>')
             # A label goes past the copy's mark rather than through it.
-            label = f"{rate:.2g}{name}"
+            label = f"{rate:.{1 if rate >= 1 else 2}f}{name}"
             crossed = 0 <= (copy - rate) * scale < 6 * len(label) + 6
             x = (LEFT + copy * scale if crossed else end) + 4
             parts.append(f'<text x="{x:.0f}" y="{top + 9}" font-size="10">{label}</text>')
+        parts.append(f'<path d="M{LEFT + copy * scale:.0f} {y}v23" stroke="{INK}"/>')
     return "\n".join([*parts, "</svg>\n"])
 
 
@@ -80,7 +80,7 @@ def main() -> None:
     title = f"Billions of elements a second: 64 Mi elements, {options.device}"
     options.chart.write_text(svg([logged[name, SIZES[3]] for name in SHOWN], title), "utf-8")
     for name in SHOWN:
-        found = [rates(logged[name, shape]) for shape in SIZES[1:]]
+        found = [rates(logged[name, shape]) for shape in SIZES[1:3]]
         cells = [
             f"{ours:.1f} | {ours / copy:.2f} | {ours / peer:.1f}" for ours, copy, peer, _ in found
         ]
