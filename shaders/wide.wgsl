@@ -125,8 +125,9 @@ fn nc_wide_to_integer(number: NcNumber, how: NcCast, random: u32) -> NcWideResul
     let to = how.format;
     let cut = u32(max(63 - number.exponent, 0));
     let below = nc_wide_shl(nc_wide_shr(number.significand, cut), u32(max(number.exponent - 63, 0)));
-    let rounded = nc_wide_add(below, nc_wide_carry(number, cut, how.rounding, below.x & 1u, random));
     let limit = select(to.largest, nc_wide_sign_bit(to), number.negative);
+    let rounding = select(how.rounding, NC_NEAREST_EVEN, !nc_wide_greater(limit, below) & (how.rounding == NC_STOCHASTIC));
+    let rounded = nc_wide_add(below, nc_wide_carry(number, cut, rounding, below.x & 1u, random));
     let too_large = ((number.exponent > 63) & !number.zero) | nc_wide_greater(rounded, limit);
     let beyond = (too_large | number.infinite) & !number.nan;
     let saturates = (how.overflow == NC_OVERFLOW_SATURATE) | (how.overflow == NC_OVERFLOW_CLAMP);

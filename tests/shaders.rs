@@ -9,10 +9,8 @@ use narrowcast::{Cast, Format, Operation, Scaling, Scheme, Shape, selftest};
 /// Every kind of kernel, under every option.
 fn kernels() -> Vec<Kernel> {
     let (bf16, odd) = (Format::BFLOAT16, Shape::new(300, 333));
-    let plain = selftest::suite()
-        .into_iter()
-        .step_by(3)
-        .map(|case| (case.unwrap().operation(), Options::default()));
+    let plain =
+        selftest::suite().step_by(3).map(|case| (case.unwrap().operation(), Options::default()));
     let counting = Options { count_losses: true, shared_buffer: true, ..Options::default() };
     let in_place = Options { in_place: true, record_amax: true, ..Options::default() };
     let others = [

@@ -325,6 +325,7 @@ macro_rules! float_to_integer {
                 Rounding::Stochastic => 's',
                 _ => 'd',
             };
+            let (least, most) = (to.min() as $float, to.max() as $float);
             // What goes down keeps its fraction, so that the cut counts what becomes zero.
             let raise = |tile: Tile<'_>| {
                 specialized!(MODE: char = mode, ['e', 's', 'd'] => vectorized! {
@@ -337,7 +338,8 @@ macro_rules! float_to_integer {
                             _ => plus,
                         };
                         let up = if size.fract() >= from { size.ceil() } else { size };
-                        let up = if MODE == 'e' { size.round_ties_even() } else { up };
+                        let is_outside = MODE == 's' && (value < least || value > most);
+                        let up = if MODE == 'e' || is_outside { size.round_ties_even() } else { up };
                         if up > size { up.copysign(value) } else { value }
                     });
                 })

@@ -84,8 +84,12 @@ struct Rounder {
 }
 
 impl Rounder {
+    /// From the end of the range on, stochastic rounding goes to nearest even.
     #[inline(always)]
-    fn goes_up(&self, number: Number, fraction: u64, odd: bool, random: u16) -> bool {
+    fn goes_up(&self, number: Number, fraction: u64, odd: bool, random: u16, at_end: bool) -> bool {
+        if at_end && self.rounding == Rounding::Stochastic {
+            return fraction > (1 << 63) - u64::from(odd);
+        }
         let parity = u64::from(odd & (self.rounding == Rounding::NearestEven));
         let nudge = self.nudges[usize::from(number.negative)] + parity + (u64::from(random) << 48);
         fraction.overflowing_add(nudge).1
@@ -112,12 +116,7 @@ impl Rounder {
             (false, _) => (below - 1, fraction),
         };
         let odd = below % 2 == 1 || !signed;
-        let up = match self.rounding {
-            Rounding::Stochastic if below >= format.largest_code() => {
-                fraction > (1 << 63) - u64::from(odd)
-            }
-            _ => self.goes_up(number, fraction, odd, random),
-        };
+        let up = self.goes_up(number, fraction, odd, random, below >= format.largest_code());
         let magnitude = below + u64::from(up);
         let fits = magnitude <= format.largest_code() && (signed || !negative || significand == 0);
         if class == Class::Finite && fits {
@@ -144,14 +143,15 @@ impl Rounder {
     #[inline(always)]
     fn to_integer(&self, format: IntegerFormat, number: Number, random: u16) -> Lane<u64> {
         let Number { class, negative, significand, exponent } = number;
+        let limit = if negative { format.min() } else { format.max() };
         let size = if exponent > 63 {
             significand.unbounded_shl(exponent as u32 - 63)
         } else {
             let (whole, fraction) = number.split(0);
-            whole + u64::from(self.goes_up(number, fraction, whole % 2 == 1, random))
+            let at_end = whole >= limit.unsigned_abs() as u64;
+            whole + u64::from(self.goes_up(number, fraction, whole % 2 == 1, random, at_end))
         };
         let mask = u64::MAX >> (64 - format.bits());
-        let limit = if negative { format.min() } else { format.max() };
         let code = if negative { size.wrapping_neg() } else { size } & mask;
         let saturates = matches!(self.policy, Overflow::Saturate | Overflow::Clamp);
         match class {

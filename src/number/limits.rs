@@ -32,7 +32,7 @@ impl FloatFormat {
     }
 
     /// The largest finite value.
-    #[inline]
+    #[inline(always)]
     pub const fn largest(self) -> f64 {
         let mantissa = self.largest_code() & ((1 << self.mantissa_bits()) - 1);
         (1.0 + mantissa as f64 * self.epsilon()) * power_of_two(self.emax())

@@ -188,7 +188,11 @@ fn to_integer(format: IntegerFormat, cast: Cast, value: Exact, random: u16) -> O
         u128::from(low) | u128::from(magnitude.compare(Magnitude(1, 64)).is_ge()) << 64
     } else {
         let below = significand.unbounded_shr(exponent.unsigned_abs());
-        let direction = Direction::new(cast.rounding, negative, random);
+        let mut direction = Direction::new(cast.rounding, negative, random);
+        let room = if negative { format.min() } else { format.max() }.unsigned_abs();
+        if below >= room && matches!(direction, Direction::Random(_)) {
+            direction = Direction::NearestEven;
+        }
         below + u128::from(direction.rounds_up(magnitude, Magnitude(below, 0), below % 2 == 1))
     };
     let rounded = if negative { -(rounded as i128) } else { rounded as i128 };

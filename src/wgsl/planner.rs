@@ -6,7 +6,7 @@ use super::blocks::Blocks;
 use super::kernel::{Arrangement, Kernel, Origin, Role, Scaled, Stage, Work};
 use super::plan::{Binding, Dispatch, Limits, Options, Parameters, Plan, State};
 use crate::random::Key;
-use crate::{Block, Error, Format, Operation, Result, Scaling, Scheme, Shape};
+use crate::{Block, Error, Format, Operation, Result, Scaling};
 
 /// Keeps a window's indices in 31 bits, and a dispatch well under any driver's watchdog.
 const MAX_WINDOW: u64 = 1 << 28;
@@ -29,6 +29,7 @@ impl Plan {
     /// Leaves the largest magnitude of `len` elements in the first word of the scratch buffer.
     #[cfg(feature = "gpu")]
     pub(crate) fn amax(format: Format, len: u64, limits: Limits) -> Result<Self> {
+        use crate::{Scheme, Shape};
         let operation = Operation::quantize(Scheme::FP8_TENSOR, format, Shape::new(1, len));
         let mut planner = Planner::new(operation, Options { limits, ..Options::default() })?;
         planner.measure(planner.blocks)?;

@@ -99,6 +99,16 @@ fn sixteen_bit_floats_to_every_small_float() {
 }
 
 #[test]
+fn integers_stochastically_at_the_ends_of_their_range() {
+    for (to, from) in [(Format::INT8, Format::FLOAT32), (Format::UINT32, Format::FLOAT64)] {
+        check(
+            &gpus(),
+            Case::every_boundary(Cast::to(to).rounding(Rounding::Stochastic), from, false),
+        );
+    }
+}
+
+#[test]
 fn every_length_from_zero() {
     let gpus = rig::open(rig::floor());
     let pairs = [

@@ -19,7 +19,7 @@ use crate::table;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Time conversions of random data, each beside a copy of the same bytes
+    /// Times conversions of random data, each beside a copy of the same bytes
     Bench(Bench),
 }
 
