@@ -2,7 +2,7 @@
 
 use bytemuck::{NoUninit, Pod};
 
-use crate::{Error, Format, Result, Scheme, Shape};
+use crate::{Error, Format, Operation, Result, Scheme, Shape};
 
 /// A Rust type that is stored as one element of a format.
 pub trait Element: NoUninit {
@@ -147,9 +147,10 @@ impl Quantized {
     /// Allocates room for a tensor of `shape`.
     pub fn new(scheme: Scheme, shape: Shape) -> Result<Self> {
         scheme.check()?;
-        let codes = zeroed("output", scheme.element.bytes_for(shape.elements()))?;
-        let scale_bytes = scheme.scale.format().bytes_for(scheme.scales_shape(shape).elements());
-        Ok(Self { scheme, shape, codes, scales: zeroed("scales", scale_bytes)?, tensor_scale: 1.0 })
+        let operation = Operation::quantize(scheme, Format::FLOAT32, shape);
+        let codes = zeroed("output", operation.output_bytes())?;
+        let scales = zeroed("scales", operation.scales_bytes())?;
+        Ok(Self { scheme, shape, codes, scales, tensor_scale: 1.0 })
     }
 }
 

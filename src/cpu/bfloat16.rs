@@ -2,11 +2,10 @@
 
 use fearless_simd::{Simd, i16x32, prelude::*, u16x32};
 
-use super::edges::NOTHING;
-use super::edges::nudge;
+use super::edges::{AT_RANDOM, BY_THRESHOLD, Method, NOTHING, TO_EVEN, method, nudge};
 use super::simd::specialized;
 use super::tiles::Tile;
-use super::vector::{Flags, Layout, STEP, Scales, in_steps, steps, with_vectors, write_pair};
+use super::vector::{Flags, Layout, STEP, TileScales, in_steps, steps, with_vectors, write_pair};
 use crate::{Losses, Rounding};
 
 /// The code of the largest value.
@@ -21,21 +20,15 @@ pub(super) fn nearest<S: Simd>(flags: Flags<S>, low: u16x32<S>, high: u16x32<S>)
 /// Writes codes of `OUT` bytes: 2, or 4 for the round trip. Gives up near the end of the range.
 #[inline(always)]
 pub(super) fn narrow<const OUT: usize>(rounding: Rounding, tile: Tile<'_>) -> Option<Losses> {
-    let mode = match rounding {
-        Rounding::NearestEven => 'e',
-        Rounding::Stochastic => 's',
-        _ => 'd',
-    };
-    specialized!(MODE: char = mode, ['e', 's', 'd'] => {
-        in_steps::<4, OUT>(tile, Scales::NONE, |input, output, random, _| {
-            with_vectors!(simd => run::<_, OUT, MODE>(simd, rounding, input, output, random))
+    specialized!(METHOD: Method = method(rounding), [TO_EVEN, AT_RANDOM, BY_THRESHOLD] => {
+        in_steps::<4, OUT>(tile, TileScales::NONE, |input, output, random, _| {
+            with_vectors!(simd => run::<_, OUT, METHOD>(simd, rounding, input, output, random))
         })
     })
 }
 
-/// `MODE` is nearest `e`ven, `s`tochastic, or any other, whose threshold `d`epends on the sign.
 #[inline(always)]
-fn run<S: Simd, const OUT: usize, const MODE: char>(
+fn run<S: Simd, const OUT: usize, const METHOD: Method>(
     simd: S,
     rounding: Rounding,
     input: &[u8],
@@ -48,9 +41,11 @@ fn run<S: Simd, const OUT: usize, const MODE: char>(
     for (at, (input, output)) in steps::<4, OUT>(input, output) {
         let (_, low, high) = Layout::<4>::read(simd, input);
         let negative: u16x32<S> = (high.bitcast::<i16x32<S>>() >> 15).bitcast();
-        let codes = match MODE {
-            'e' => nearest(flags, low, high),
-            's' => high + flags.above(low, !u16x32::from_slice(simd, &random[at * STEP..][..STEP])),
+        let codes = match METHOD {
+            TO_EVEN => nearest(flags, low, high),
+            AT_RANDOM => {
+                high + flags.above(low, !u16x32::from_slice(simd, &random[at * STEP..][..STEP]))
+            }
             _ => high + flags.above(low, negative & (plus ^ minus) ^ plus),
         };
         top = top.max(high & 0x7FFF);
@@ -78,5 +73,5 @@ pub(super) fn widen(tile: Tile<'_>) -> bool {
     }
     let kernel =
         |input: &_, output: &mut _, _: &_, _: &_| with_vectors!(simd => run(simd, input, output));
-    in_steps::<2, 4>(tile, Scales::NONE, kernel).is_some()
+    in_steps::<2, 4>(tile, TileScales::NONE, kernel).is_some()
 }

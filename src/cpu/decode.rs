@@ -7,8 +7,8 @@ use super::lane::{Decoder, NAN, largest, power_of_two};
 use super::machine::all_finite;
 use super::simd::{load, specialized, store, vectorized, words_mut};
 use super::tiles::{Tile, width};
-use super::vector::Scales;
-use super::wide::{self, Number};
+use super::vector::TileScales;
+use super::wide::{self, Unpacked};
 use super::{bfloat16, float16};
 use crate::{Cast, FloatFormat, Format, Losses, Overflow};
 
@@ -79,7 +79,7 @@ impl Dequantizer {
         if top > 0.0 && top < 3e38 { f32::from_bits(low) * self.least } else { 0.0 }
     }
 
-    pub fn run(&self, tile: Tile<'_>, scales: Scales<'_>) -> Losses {
+    pub fn run(&self, tile: Tile<'_>, scales: TileScales<'_>) -> Losses {
         let least = self.least_product(&scales.values[..tile.len.div_ceil(scales.per)]);
         let finite = self.element.as_float().is_none_or(|float| all_finite(float, tile.input));
         let Some(expander) = self.expander.filter(|_| finite && least > 0.0) else {
@@ -98,7 +98,7 @@ impl Dequantizer {
     }
 
     /// For tiles where a product may be NaN, infinite or lost.
-    fn one_by_one(&self, tile: Tile<'_>, scales: Scales<'_>) -> Losses {
+    fn one_by_one(&self, tile: Tile<'_>, scales: TileScales<'_>) -> Losses {
         let (decoder, unused) =
             (self.element.as_float().map(Decoder::new), 8 - self.element.bits());
         let mut vanished = 0;
@@ -111,10 +111,10 @@ impl Dequantizer {
             let product = element * scale;
             vanished += u64::from(element != 0.0 && product == 0.0);
             if product.is_infinite() && element.is_finite() && scale.is_finite() {
-                return Number::beyond_any_range(product < 0.0);
+                return Unpacked::beyond_any_range(product < 0.0);
             }
             let bits = if product.is_nan() { NAN } else { product.to_bits() };
-            Number::of_float(const { Format::FLOAT32.as_float().unwrap() }, bits.into())
+            Unpacked::of_float(const { Format::FLOAT32.as_float().unwrap() }, bits.into())
         };
         let losses = wide::encode_each(&self.cast, tile, product);
         Losses { became_zero: losses.became_zero + vanished, ..losses }

@@ -1,4 +1,5 @@
-//! What a float format writes for the values that rounding does not settle.
+//! What the loops share about rounding, and what a float format writes for the values that
+//! rounding does not settle.
 
 use crate::{FloatFormat, Losses, Overflow, Rounding};
 
@@ -23,6 +24,22 @@ impl<Code> Lane<Code> {
             nan: self.nan as u64,
             undefined: self.undefined as u64,
         }
+    }
+}
+
+/// Which loop a rounding mode takes. It is a number because a const parameter cannot be an enum.
+pub(super) type Method = u8;
+pub(super) const TO_EVEN: Method = 0;
+pub(super) const AT_RANDOM: Method = 1;
+/// The fraction from which a magnitude goes up depends on nothing but its sign.
+pub(super) const BY_THRESHOLD: Method = 2;
+
+#[inline(always)]
+pub(super) const fn method(rounding: Rounding) -> Method {
+    match rounding {
+        Rounding::NearestEven => TO_EVEN,
+        Rounding::Stochastic => AT_RANDOM,
+        _ => BY_THRESHOLD,
     }
 }
 
@@ -73,14 +90,13 @@ impl Edges {
             Some(nan) => (nan, nan),
             None => (0, largest),
         };
-        let has_infinity = format.infinity_code().is_some();
         let unsignable = negative && !format.is_signed();
         let overflow = match (policy, is_outward(rounding, negative)) {
             (Overflow::Error, _) => 0,
             _ if unsignable => nan,
             (Overflow::Saturate | Overflow::Clamp, _) | (_, Some(false)) => largest,
             (Overflow::Nan, _) => nan_or_largest,
-            _ if has_infinity => largest + 1,
+            _ if format.has_infinity() => largest + 1,
             (_, Some(true)) => nan_or_largest,
             _ => largest,
         };
@@ -97,5 +113,5 @@ impl Edges {
 /// Whether an infinite input stays infinite, and so is no loss.
 #[inline(always)]
 pub(super) const fn keeps_infinity(format: FloatFormat, policy: Overflow) -> bool {
-    format.infinity_code().is_some() && !matches!(policy, Overflow::Clamp)
+    format.has_infinity() && !matches!(policy, Overflow::Clamp)
 }

@@ -9,7 +9,7 @@ use super::lane::{Encoder, INFINITY, NAN, SIGN, less, max, pick};
 use super::narrower::Narrower;
 use super::simd::{load, specialized, store, vectorized, words, words_mut};
 use super::tiles::{Tile, width};
-use super::vector::Scales;
+use super::vector::TileScales;
 use super::{bfloat16, float16};
 use crate::{Cast, FloatFormat, Format, Losses, Overflow, Rounding, Scaling, Scheme};
 
@@ -117,7 +117,7 @@ impl<'a> Quantizer<'a> {
     }
 
     /// Each divisor is positive and finite, or NaN.
-    pub fn run(&self, mut tile: Tile<'_>, divisors: Scales<'_>) -> Losses {
+    pub fn run(&self, mut tile: Tile<'_>, divisors: TileScales<'_>) -> Losses {
         let from = Format::from(self.from);
         if from == Format::FLOAT32 {
             return self.run_float32(tile, divisors);
@@ -131,7 +131,7 @@ impl<'a> Quantizer<'a> {
         tile.through(4, |tile| widen(self.from, tile), |_, tile| self.run_float32(tile, divisors))
     }
 
-    fn run_float32(&self, mut tile: Tile<'_>, divisors: Scales<'_>) -> Losses {
+    fn run_float32(&self, mut tile: Tile<'_>, divisors: TileScales<'_>) -> Losses {
         if let Some(narrower) = &self.narrower
             && let Some(losses) = narrower.quantize::<4>(tile.again(), divisors)
         {

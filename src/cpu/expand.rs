@@ -7,7 +7,7 @@ use super::edges::NOTHING;
 use super::lane::power_of_two;
 use super::simd::specialized;
 use super::tiles::Tile;
-use super::vector::{Flags, Layout, Scales, in_steps, steps, with_vectors, write_pair};
+use super::vector::{Flags, Layout, TileScales, in_steps, steps, with_vectors, write_pair};
 use crate::Format;
 use crate::format::Kind;
 
@@ -43,33 +43,33 @@ impl Expander {
 
     /// Writes a float's values in `OUT` bytes, which hold them exactly.
     pub fn widen<const OUT: usize>(&self, tile: Tile<'_>) {
-        self.each::<OUT, 0, false>(tile, Scales::NONE);
+        self.each::<OUT, 0, false>(tile, TileScales::NONE);
     }
 
     /// Writes products in `OUT` bytes. Scales are positive, and nothing overflows or becomes zero.
-    pub fn multiply<const OUT: usize>(&self, tile: Tile<'_>, scales: Scales<'_>) {
+    pub fn multiply<const OUT: usize>(&self, tile: Tile<'_>, scales: TileScales<'_>) {
         specialized!(PER: usize = scales.per, [1, 16] => {
-            specialized!(WHOLE: bool = self.is_integer, [false, true] => {
-                self.each::<OUT, PER, WHOLE>(tile, scales)
+            specialized!(INTEGER: bool = self.is_integer, [false, true] => {
+                self.each::<OUT, PER, INTEGER>(tile, scales)
             })
         })
     }
 
     #[inline(always)]
-    fn each<const OUT: usize, const PER: usize, const WHOLE: bool>(
+    fn each<const OUT: usize, const PER: usize, const INTEGER: bool>(
         &self,
         tile: Tile<'_>,
-        scales: Scales<'_>,
+        scales: TileScales<'_>,
     ) {
         in_steps::<1, OUT>(tile, scales, |input, output, _, scales| {
-            with_vectors!(simd => self.run::<_, OUT, PER, WHOLE>(simd, input, output, scales));
+            with_vectors!(simd => self.run::<_, OUT, PER, INTEGER>(simd, input, output, scales));
             Some(NOTHING)
         });
     }
 
-    /// `PER` elements share each scale, or it is 0 for none. `WHOLE` is for integers.
+    /// `PER` elements share each scale, or it is 0 for none.
     #[inline(always)]
-    fn run<S: Simd, const OUT: usize, const PER: usize, const WHOLE: bool>(
+    fn run<S: Simd, const OUT: usize, const PER: usize, const INTEGER: bool>(
         self,
         simd: S,
         input: &[u8],
@@ -81,14 +81,14 @@ impl Expander {
             let (first, second) = u8x32::from_slice(simd, input).widen();
             let codes: u16x32<S> = first.combine(second);
             let at_top = codes << (16 - self.bits);
-            let (signs, [a, b]) = if WHOLE {
+            let (signs, [a, b]) = if INTEGER {
                 (u16x32::splat(simd, 0), Layout::<OUT>::lift(at_top))
             } else {
                 let magnitudes = codes & ((1 << (self.bits - 1)) - 1);
                 let high = (magnitudes << self.shift) + self.rebias as u16;
                 (at_top & 0x8000, Layout::<OUT>::lift(high))
             };
-            let mut values = [self.value::<S, WHOLE>(a), self.value::<S, WHOLE>(b)];
+            let mut values = [self.value::<S, INTEGER>(a), self.value::<S, INTEGER>(b)];
             if PER > 0 {
                 let by = Layout::<OUT>::scales::<S, PER>(simd, scales, at);
                 values = [values[0] * by[0], values[1] * by[1]];
@@ -106,8 +106,8 @@ impl Expander {
     }
 
     #[inline(always)]
-    fn value<S: Simd, const WHOLE: bool>(self, lifted: u32x16<S>) -> f32x16<S> {
-        if WHOLE {
+    fn value<S: Simd, const INTEGER: bool>(self, lifted: u32x16<S>) -> f32x16<S> {
+        if INTEGER {
             return (lifted.bitcast::<i32x16<S>>() >> (32 - self.bits)).to_float();
         }
         // A subnormal was given a leading bit and half its weight. For any other, this is no less.

@@ -30,7 +30,7 @@ mod f16c {
     use fearless_simd::kernel;
 
     use crate::Losses;
-    use crate::cpu::vector::{STEP, Scales, in_steps};
+    use crate::cpu::vector::{STEP, TileScales, in_steps};
     use crate::cpu::{edges::NOTHING, simd::LEVEL, tiles::Tile};
 
     const INFINITY: u16 = 0x7C00;
@@ -97,7 +97,9 @@ mod f16c {
     #[inline]
     pub fn narrow(tile: Tile<'_>) -> Option<Losses> {
         let avx2 = LEVEL.as_avx2()?;
-        in_steps::<4, 2>(tile, Scales::NONE, |input, output, _, _| narrow_all(avx2, input, output))
+        in_steps::<4, 2>(tile, TileScales::NONE, |input, output, _, _| {
+            narrow_all(avx2, input, output)
+        })
     }
 
     /// float16 to float32. Says whether it was done, and all codes were finite.
@@ -105,6 +107,6 @@ mod f16c {
     pub fn widen(tile: Tile<'_>) -> bool {
         let kernel =
             |input: &_, output: &mut _, _: &_, _: &_| widen_all(LEVEL.as_avx2()?, input, output);
-        in_steps::<2, 4>(tile, Scales::NONE, kernel).is_some()
+        in_steps::<2, 4>(tile, TileScales::NONE, kernel).is_some()
     }
 }

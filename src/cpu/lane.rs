@@ -169,7 +169,7 @@ impl Encoder {
                 Edges::new(format, rounding, policy, true),
             ],
             keeps_infinity: keeps_infinity(format, policy),
-            has_nan: format.nan_code(false).is_some(),
+            has_nan: format.has_nan(),
             refuses_overflow: matches!(policy, Overflow::Error),
         }
     }

@@ -5,7 +5,7 @@
 // One body serves every type, so some of its casts change nothing.
 #![allow(clippy::unnecessary_cast)]
 
-use super::edges::{NOTHING, is_outward, nudge};
+use super::edges::{AT_RANDOM, BY_THRESHOLD, Method, NOTHING, TO_EVEN, is_outward, method, nudge};
 use super::lane::{INFINITY, NAN, SIGN, max, pick};
 use super::simd::{specialized, vectorized, words, words_mut};
 use super::tiles::{Tile, width};
@@ -313,33 +313,34 @@ macro_rules! float_to_integer {
                 })
             };
 
+            if cast.rounding == Rounding::TowardZero {
+                return finish(tile.again());
+            }
             // The fraction from which a magnitude of each sign goes up.
             let [plus, minus] = [false, true].map(|minus| match is_outward(cast.rounding, minus) {
                 Some(true) => <$float>::from_bits(1),
                 Some(false) => 1.0,
                 None => 0.5,
             });
-            let mode = match cast.rounding {
-                Rounding::TowardZero => return finish(tile.again()),
-                Rounding::NearestEven => 'e',
-                Rounding::Stochastic => 's',
-                _ => 'd',
-            };
             let (least, most) = (to.min() as $float, to.max() as $float);
+            let method = method(cast.rounding);
             // What goes down keeps its fraction, so that the cut counts what becomes zero.
             let raise = |tile: Tile<'_>| {
-                specialized!(MODE: char = mode, ['e', 's', 'd'] => vectorized! {
+                specialized!(METHOD: Method = method, [TO_EVEN, AT_RANDOM, BY_THRESHOLD] => vectorized! {
                     let mut random = tile.random.iter();
                     map!(tile, |value: $float| -> $float {
                         let size = value.abs();
-                        let from = match MODE {
-                            's' => 1.0 - random.next().map_or(0.0, |&r| <$float>::from(r)) / 65536.0,
+                        let from = match METHOD {
+                            AT_RANDOM => {
+                                1.0 - random.next().map_or(0.0, |&r| <$float>::from(r)) / 65536.0
+                            }
                             _ if value < 0.0 => minus,
                             _ => plus,
                         };
                         let up = if size.fract() >= from { size.ceil() } else { size };
-                        let is_outside = MODE == 's' && (value < least || value > most);
-                        let up = if MODE == 'e' || is_outside { size.round_ties_even() } else { up };
+                        let is_outside = METHOD == AT_RANDOM && (value < least || value > most);
+                        let to_even = METHOD == TO_EVEN || is_outside;
+                        let up = if to_even { size.round_ties_even() } else { up };
                         if up > size { up.copysign(value) } else { value }
                     });
                 })

@@ -7,9 +7,19 @@ use super::edges::NOTHING;
 use super::lane::{INFINITY, power_of_two};
 use super::simd::specialized;
 use super::tiles::Tile;
-use super::vector::{Flags, Layout, Pair, STEP, Scales, in_steps, prefetch, steps, with_vectors};
+use super::vector::{
+    Flags, Layout, Pair, STEP, TileScales, in_steps, prefetch, steps, with_vectors,
+};
 use crate::format::Kind;
 use crate::{Format, Losses, Rounding, Specials};
+
+/// How a code shows its sign. It is a number because a const parameter cannot be an enum.
+type Signs = u8;
+const SIGN_BIT: Signs = 0;
+/// A sign bit, which zero never has.
+const NO_MINUS_ZERO: Signs = 1;
+/// A symmetric integer's.
+const TWOS_COMPLEMENT: Signs = 2;
 
 #[derive(Clone, Copy)]
 pub(super) struct Narrower {
@@ -19,8 +29,7 @@ pub(super) struct Narrower {
     /// The exponent of the binade that holds the largest code, and that code.
     emax: i32,
     largest: u16,
-    /// A sign `b`it; the same with no minus `z`ero; or a symmetric `i`nteger's two's complement.
-    signs: char,
+    signs: Signs,
     is_random: bool,
 }
 
@@ -30,11 +39,12 @@ impl Narrower {
     pub fn new(format: &Format, rounding: Rounding) -> Option<Self> {
         let (mantissa_bits, emin, largest, signs) = match format.0 {
             Kind::Float(float) => {
-                let signs = if float.specials() == Specials::Fnuz { 'z' } else { 'b' };
+                let signs =
+                    if float.specials() == Specials::Fnuz { NO_MINUS_ZERO } else { SIGN_BIT };
                 (float.mantissa_bits(), float.emin(), float.largest_code() as u16, signs)
             }
             // It rounds as a float whose values are all subnormal.
-            Kind::Integer(integer) => (7, 7, integer.max() as u16, 'i'),
+            Kind::Integer(integer) => (7, 7, integer.max() as u16, TWOS_COMPLEMENT),
             _ => return None,
         };
         let (bits, is_random) = (format.bits(), rounding == Rounding::Stochastic);
@@ -52,20 +62,20 @@ impl Narrower {
     #[inline(always)]
     pub fn cast<const IN: usize>(&self, tile: Tile<'_>) -> Option<Losses> {
         if self.is_random {
-            return self.randomly::<IN, 0>(tile, Scales::NONE);
+            return self.randomly::<IN, 0>(tile, TileScales::NONE);
         }
         specialized!(OUT: usize = self.bits.div_ceil(8), [1, 2] => {
-            specialized!(SIGNS: char = self.signs, ['b', 'z'] => {
-                self.nearest::<IN, OUT, 0, SIGNS>(tile, Scales::NONE)
+            specialized!(SIGNS: Signs = self.signs, [SIGN_BIT, NO_MINUS_ZERO] => {
+                self.nearest::<IN, OUT, 0, SIGNS>(tile, TileScales::NONE)
             })
         })
     }
 
     /// Divides values of `IN` bytes and clamps them, unless a quotient is NaN.
-    pub fn quantize<const IN: usize>(&self, tile: Tile<'_>, by: Scales<'_>) -> Option<Losses> {
+    pub fn quantize<const IN: usize>(&self, tile: Tile<'_>, by: TileScales<'_>) -> Option<Losses> {
         specialized!(PER: usize = by.per, [1, 16] => match self.is_random {
             true => self.randomly::<IN, PER>(tile, by),
-            false => specialized!(SIGNS: char = self.signs, ['b', 'z', 'i'] => {
+            false => specialized!(SIGNS: Signs = self.signs, [SIGN_BIT, NO_MINUS_ZERO, TWOS_COMPLEMENT] => {
                 self.nearest::<IN, 1, PER, SIGNS>(tile, by)
             }),
         })
@@ -76,10 +86,10 @@ impl Narrower {
     ///
     /// `PER` elements share each divisor, or it is 0 for a cast.
     #[inline(always)]
-    fn nearest<const IN: usize, const OUT: usize, const PER: usize, const SIGNS: char>(
+    fn nearest<const IN: usize, const OUT: usize, const PER: usize, const SIGNS: Signs>(
         &self,
         tile: Tile<'_>,
-        by: Scales<'_>,
+        by: TileScales<'_>,
     ) -> Option<Losses> {
         in_steps::<IN, OUT>(tile, by, |input, output, _, by| {
             with_vectors!(simd => {
@@ -98,7 +108,7 @@ impl Narrower {
                     let (steps, exponents) = Layout::<IN>::halves(next);
                     next = this.sums(quotients::<_, IN, PER>(simd, input, by, last.min(at + 1)));
                     let mut size = match OUT {
-                        _ if SIGNS == 'i' => steps,
+                        _ if SIGNS == TWOS_COMPLEMENT => steps,
                         1 => steps.saturating_add((exponents - lowest) >> (7 - mantissa_bits)),
                         _ => steps + ((exponents - lowest) >> 7 << mantissa_bits),
                     };
@@ -130,7 +140,7 @@ impl Narrower {
     #[inline(always)]
     fn sum<S: Simd>(self, bits: u32x16<S>) -> u32x16<S> {
         let size: f32x16<S> = bits.bitcast();
-        if self.signs == 'i' {
+        if self.signs == TWOS_COMPLEMENT {
             // The bound keeps the integer in the low half, and lets NaN through.
             let held = size.simd_gt(256.0).select(f32x16::splat(size.simd, 256.0), size);
             return (held + 8_388_608.0).bitcast();
@@ -151,7 +161,7 @@ impl Narrower {
     fn randomly<const IN: usize, const PER: usize>(
         &self,
         tile: Tile<'_>,
-        by: Scales<'_>,
+        by: TileScales<'_>,
     ) -> Option<Losses> {
         // Above the largest value, rounding is to nearest even.
         let above_lowest = ((self.emax - self.emin) << self.mantissa_bits) as u16;
@@ -203,8 +213,8 @@ impl Narrower {
     ) {
         let signs = high >> (16 - self.bits) & (1u16 << (self.bits - 1));
         let codes = match self.signs {
-            'b' => size | signs,
-            'z' => size | (signs * flags.above(size, 0)),
+            SIGN_BIT => size | signs,
+            NO_MINUS_ZERO => size | (signs * flags.above(size, 0)),
             _ => {
                 let minus: u16x32<S> = (high.bitcast::<i16x32<S>>() >> 15).bitcast();
                 ((size ^ minus) - minus) & (2 * self.largest + 1)

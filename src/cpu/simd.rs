@@ -41,8 +41,9 @@ macro_rules! vectorized {
 pub(super) use vectorized;
 
 /// Compiles `$body` for each listed value of `$value`, which it sees as the constant `$name`.
+/// A listed value is a literal or the name of a constant.
 macro_rules! specialized {
-    ($name:ident: $type:ty = $value:expr, [$($case:literal),*] => $body:expr) => {
+    ($name:ident: $type:ty = $value:expr, [$($case:tt),*] => $body:expr) => {
         match $value {
             $($case => {
                 const $name: $type = $case;

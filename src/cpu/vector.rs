@@ -117,13 +117,13 @@ pub(super) fn prefetch(bytes: &[u8]) {
 
 /// A tile's scales.
 #[derive(Clone, Copy)]
-pub(super) struct Scales<'a> {
+pub(super) struct TileScales<'a> {
     pub values: &'a [f32],
     /// The elements that share each: 1 or [`Self::SHARED`].
     pub per: usize,
 }
 
-impl<'a> Scales<'a> {
+impl<'a> TileScales<'a> {
     pub const NONE: Self = Self { values: &[], per: 1 };
     /// Blocks of real schemes are multiples of this.
     pub const SHARED: usize = 16;
@@ -138,9 +138,9 @@ impl<'a> Scales<'a> {
         if self.per == 1 {
             return (&self.values[..len], spare);
         }
-        let (groups, spare) = take::<[f32; Scales::SHARED]>(spare, len.div_ceil(Self::SHARED));
+        let (groups, spare) = take::<[f32; TileScales::SHARED]>(spare, len.div_ceil(Self::SHARED));
         for (group, &scale) in groups.iter_mut().zip(self.values) {
-            *group = [scale; Scales::SHARED];
+            *group = [scale; TileScales::SHARED];
         }
         (&groups.as_flattened()[..len], spare)
     }
@@ -150,7 +150,7 @@ impl<'a> Scales<'a> {
 #[inline(always)]
 pub(super) fn in_steps<const IN: usize, const OUT: usize>(
     Tile { len, input, output, random, .. }: Tile<'_>,
-    scales: Scales<'_>,
+    scales: TileScales<'_>,
     kernel: impl Fn(&[u8], &mut [u8], &[u16], &[f32]) -> Option<Losses>,
 ) -> Option<Losses> {
     let losses = kernel(input, output, random, scales.values)?;

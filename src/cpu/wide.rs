@@ -20,7 +20,7 @@ enum Class {
 
 /// A value of any real format.
 #[derive(Clone, Copy)]
-pub(super) struct Number {
+pub(super) struct Unpacked {
     class: Class,
     negative: bool,
     /// Zero, or with its top bit set.
@@ -29,7 +29,7 @@ pub(super) struct Number {
     exponent: i32,
 }
 
-impl Number {
+impl Unpacked {
     /// ±`whole` × 2^`scale`.
     #[inline(always)]
     fn new(negative: bool, whole: u64, scale: i32) -> Self {
@@ -86,7 +86,14 @@ struct Rounder {
 impl Rounder {
     /// From the end of the range on, stochastic rounding goes to nearest even.
     #[inline(always)]
-    fn goes_up(&self, number: Number, fraction: u64, odd: bool, random: u16, at_end: bool) -> bool {
+    fn goes_up(
+        &self,
+        number: Unpacked,
+        fraction: u64,
+        odd: bool,
+        random: u16,
+        at_end: bool,
+    ) -> bool {
         if at_end && self.rounding == Rounding::Stochastic {
             return fraction > (1 << 63) - u64::from(odd);
         }
@@ -102,11 +109,11 @@ impl Rounder {
     }
 
     #[inline(always)]
-    fn to_float(&self, format: FloatFormat, number: Number, random: u16) -> Lane<u64> {
-        let Number { class, negative, significand, exponent } = number;
+    fn to_float(&self, format: FloatFormat, number: Unpacked, random: u16) -> Lane<u64> {
+        let Unpacked { class, negative, significand, exponent } = number;
         let (mantissa_bits, signed) = (format.mantissa_bits(), format.is_signed());
         let binade = exponent.clamp(format.emin(), format.emin().max(format.emax() + 1));
-        let (whole, fraction) = Number { exponent: exponent.min(binade), ..number }
+        let (whole, fraction) = Unpacked { exponent: exponent.min(binade), ..number }
             .split(binade - mantissa_bits as i32);
         let below = (((binade - format.emin()) as u64) << mantissa_bits) + whole;
         // e8m0 has no zero, so its codes start a step later, and it sends every tie up.
@@ -132,17 +139,13 @@ impl Rounder {
                 Lane { code: edges.infinity, ..Lane::default() }
             }
             Class::Infinite => self.overflow(edges.infinity),
-            _ => Lane {
-                code: edges.nan,
-                undefined: format.nan_code(false).is_none(),
-                ..Lane::default()
-            },
+            _ => Lane { code: edges.nan, undefined: !format.has_nan(), ..Lane::default() },
         }
     }
 
     #[inline(always)]
-    fn to_integer(&self, format: IntegerFormat, number: Number, random: u16) -> Lane<u64> {
-        let Number { class, negative, significand, exponent } = number;
+    fn to_integer(&self, format: IntegerFormat, number: Unpacked, random: u16) -> Lane<u64> {
+        let Unpacked { class, negative, significand, exponent } = number;
         let limit = if negative { format.min() } else { format.max() };
         let size = if exponent > 63 {
             significand.unbounded_shl(exponent as u32 - 63)
@@ -171,14 +174,14 @@ pub(super) fn convert(from: Format, cast: &Cast, tile: Tile<'_>) -> Losses {
     let payload_shift = keeps_payload.then(|| cast.format.bits() - from.bits());
     match from.0 {
         Kind::Float(float) | Kind::Complex(float) => {
-            each(cast, payload_shift, tile, |_, code| Number::of_float(float, code))
+            each(cast, payload_shift, tile, |_, code| Unpacked::of_float(float, code))
         }
         Kind::Integer(integer) => {
-            each(cast, None, tile, |_, code| Number::of_integer(integer, code))
+            each(cast, None, tile, |_, code| Unpacked::of_integer(integer, code))
         }
         Kind::Bool => each(cast, None, tile, |_, code| {
             let class = if code > 1 { Class::Invalid } else { Class::Finite };
-            Number { class, ..Number::new(false, code, 0) }
+            Unpacked { class, ..Unpacked::new(false, code, 0) }
         }),
     }
 }
@@ -187,7 +190,7 @@ pub(super) fn convert(from: Format, cast: &Cast, tile: Tile<'_>) -> Losses {
 pub(super) fn encode_each(
     cast: &Cast,
     tile: Tile<'_>,
-    number: impl FnMut(usize, u64) -> Number,
+    number: impl FnMut(usize, u64) -> Unpacked,
 ) -> Losses {
     each(cast, None, tile, number)
 }
@@ -197,7 +200,7 @@ fn each(
     cast: &Cast,
     payload_shift: Option<u32>,
     Tile { len, input, output, random, spare }: Tile<'_>,
-    mut number: impl FnMut(usize, u64) -> Number,
+    mut number: impl FnMut(usize, u64) -> Unpacked,
 ) -> Losses {
     let (rounding, to) = (cast.rounding, cast.format);
     let nudges = [nudge(rounding, false), nudge(rounding, true)];

@@ -1,6 +1,6 @@
 //! A cast: a target format, a rounding mode and an overflow policy.
 
-use super::{Format, Kind, named_enum};
+use super::{FloatFormat, Format, Kind, named_enum};
 use crate::{Error, Result};
 
 /// Which neighbour a value between two codes takes.
@@ -151,8 +151,8 @@ impl Cast {
 
     /// Whether some element of `source` may have no result.
     pub(crate) fn can_fail(self, source: Format) -> bool {
-        let has_nan = |format: Format| format.part().as_float()?.nan_code(false);
-        let loses_nan = has_nan(source).is_some() && has_nan(self.format).is_none();
+        let has_nan = |format: Format| format.part().as_float().is_some_and(FloatFormat::has_nan);
+        let loses_nan = has_nan(source) && !has_nan(self.format);
         loses_nan || source == Format::BOOL || self.policy() == Overflow::Error
     }
 

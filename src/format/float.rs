@@ -143,10 +143,7 @@ impl FloatFormat {
     /// The exponent of the largest value.
     #[inline]
     pub const fn emax(self) -> i32 {
-        match self.largest_code() >> self.mantissa_bits {
-            0 => self.least_exponent() + self.largest_code().ilog2() as i32,
-            field => field as i32 - self.bias(),
-        }
+        (self.largest_code() >> self.mantissa_bits) as i32 - self.bias()
     }
 
     /// The code of the largest finite value.

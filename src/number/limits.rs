@@ -56,6 +56,7 @@ impl FloatFormat {
     }
 
     /// Whether it holds NaN.
+    #[inline]
     pub const fn has_nan(self) -> bool {
         self.nan_code(false).is_some()
     }

@@ -10,7 +10,7 @@ use crate::cpu::lane::{Decoder, SIGN};
 use crate::cpu::scratch::{Spare, TILE, take};
 use crate::cpu::simd::{specialized, vectorized};
 use crate::cpu::tiles::{Tile, staged};
-use crate::cpu::vector::{Scales, with_vectors};
+use crate::cpu::vector::{TileScales, with_vectors};
 use crate::{FloatFormat, Format, Specials};
 
 /// Raises each block's entry to the f32 bits of its largest magnitude among `elements`, whose
@@ -119,14 +119,14 @@ impl<'a> Spread<'a> {
     const VECTOR: usize = 8;
 
     pub fn new(grid: &Grid, len: usize, spare: Spare<'a>) -> (Self, Spare<'a>) {
-        let shared = grid.in_groups(Scales::SHARED);
-        let (grid, per) = shared.map_or((*grid, 1), |grid| (grid, Scales::SHARED));
+        let shared = grid.in_groups(TileScales::SHARED);
+        let (grid, per) = shared.map_or((*grid, 1), |grid| (grid, TileScales::SHARED));
         let (room, spare) = take(spare, len.min(TILE).div_ceil(per) + Self::VECTOR);
         (Self { grid, per, room }, spare)
     }
 
     /// The divisors of `elements`, from those of the blocks from `first` on.
-    pub fn of(&mut self, elements: Range<usize>, first: usize, by_block: &[f32]) -> Scales<'_> {
+    pub fn of(&mut self, elements: Range<usize>, first: usize, by_block: &[f32]) -> TileScales<'_> {
         const VECTOR: usize = Spread::VECTOR;
         let (grid, per, room) = (&self.grid, self.per, &mut *self.room);
         let groups = elements.start / per..elements.end.div_ceil(per);
@@ -155,6 +155,6 @@ impl<'a> Spread<'a> {
                 }
             })
         };
-        Scales { values: &self.room[..total], per }
+        TileScales { values: &self.room[..total], per }
     }
 }
