@@ -13,7 +13,16 @@ pub(crate) enum Verb {
     FakeQuantize(Scheme),
 }
 
-/// A verb, with its formats and its size.
+/// A verb, with its formats and its size but no memory. It says what a GPU is to prepare, and how
+/// large the buffers must be.
+///
+/// ```
+/// use narrowcast::{Format, Operation, Scheme, Shape};
+///
+/// let operation = Operation::quantize(Scheme::MXFP4, Format::BFLOAT16, Shape::new(2, 64));
+/// assert_eq!(operation.input_bytes(), 256);
+/// assert_eq!((operation.output_bytes(), operation.scales_bytes()), (64, 4));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Operation {
     pub(crate) verb: Verb,
@@ -152,6 +161,11 @@ impl Operation {
             Verb::Dequantize(_) if values.as_float().is_none() => Err(Error::Unsupported(format!(
                 "cannot dequantize to {values}; choose a float format"
             ))),
+            Verb::Quantize(_) | Verb::FakeQuantize(_) if values.is_complex() => {
+                Err(Error::Unsupported(format!(
+                    "cannot quantize {values}: a scheme takes real values, so make each part one"
+                )))
+            }
             Verb::Quantize(_) | Verb::FakeQuantize(_) if values.as_narrow().is_none() => {
                 Err(Error::Unsupported(format!(
                     "cannot quantize {values}: scales are applied in float32, so convert to it first"

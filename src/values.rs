@@ -5,9 +5,35 @@ use bytemuck::{NoUninit, Pod};
 use crate::{Error, Format, Operation, Result, Scheme, Shape};
 
 /// A Rust type that is stored as one element of a format.
+///
+/// Implement it to pass slices of your own type. Code that uses one whose size is not its format's
+/// [`storage_bits`](Format::storage_bits) does not compile:
+///
+/// ```compile_fail,E0080
+/// use narrowcast::{Element, Format};
+///
+/// #[derive(Clone, Copy, bytemuck::NoUninit)]
+/// #[repr(transparent)]
+/// struct Fp4(u8);
+///
+/// impl Element for Fp4 {
+///     const FORMAT: Format = Format::FLOAT4_E2M1FN;
+/// }
+///
+/// let largest = narrowcast::amax(&[Fp4(7), Fp4(1)]);
+/// ```
 pub trait Element: NoUninit {
     /// The format that the type's bytes are in.
     const FORMAT: Format;
+}
+
+/// The format of `T`, which must be just as wide.
+const fn format_of<T: Element>() -> Format {
+    const {
+        let fits = 8 * size_of::<T>() == T::FORMAT.storage_bits() as usize;
+        assert!(fits, "an Element's size must be its format's storage_bits");
+        T::FORMAT
+    }
 }
 
 macro_rules! elements {
@@ -45,7 +71,7 @@ pub struct Values<'a> {
 /// Elements to write. A mutable slice, array or `Vec` of an [`Element`] type converts into this.
 ///
 /// Where the operation says what it writes, a slice of `u8`, or of unsigned integers as wide as
-/// the codes, takes the codes as they are.
+/// the codes, takes the codes as they are. That is also how to get `bool`s, as 0 and 1.
 #[derive(Debug)]
 pub struct ValuesMut<'a> {
     pub(crate) format: Format,
@@ -84,13 +110,21 @@ impl<'a> ValuesMut<'a> {
 
 impl<'a, T: Element> From<&'a [T]> for Values<'a> {
     fn from(slice: &'a [T]) -> Self {
-        Self { format: T::FORMAT, len: slice.len() as u64, bytes: bytemuck::cast_slice(slice) }
+        Self {
+            format: format_of::<T>(),
+            len: slice.len() as u64,
+            bytes: bytemuck::cast_slice(slice),
+        }
     }
 }
 
 impl<'a, T: Element + Pod> From<&'a mut [T]> for ValuesMut<'a> {
     fn from(slice: &'a mut [T]) -> Self {
-        Self { format: T::FORMAT, len: slice.len() as u64, bytes: bytemuck::cast_slice_mut(slice) }
+        Self {
+            format: format_of::<T>(),
+            len: slice.len() as u64,
+            bytes: bytemuck::cast_slice_mut(slice),
+        }
     }
 }
 
@@ -144,7 +178,7 @@ pub struct Quantized<B = Vec<u8>> {
 }
 
 impl Quantized {
-    /// Allocates room for a tensor of `shape`.
+    /// Allocates room for a tensor of `shape`. Fails if the scheme is invalid or memory is short.
     pub fn new(scheme: Scheme, shape: Shape) -> Result<Self> {
         scheme.check()?;
         let operation = Operation::quantize(scheme, Format::FLOAT32, shape);

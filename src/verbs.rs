@@ -29,7 +29,7 @@ macro_rules! verbs {
 
         /// Rounds `values` to the cast's format, and writes them in their own.
         ///
-        /// The way back rounds to nearest even, under the same overflow policy.
+        /// The way back rounds to nearest even, under the cast's overflow policy if that applies.
         pub fn round_trip<'a>(
             $(&$this,)?
             cast: $crate::Cast,
@@ -50,7 +50,8 @@ macro_rules! verbs {
 
         /// Fills the codes and scales of `quantized` from `values`, by its scheme and shape.
         ///
-        /// A block that holds NaN or infinity gets a NaN scale, and all its values count as NaN.
+        /// Where scales come from the values, a block that holds NaN or infinity gets a NaN scale,
+        /// and all its values count as NaN. Under NVFP4, so does every other block.
         pub fn quantize<'a>(
             $(&$this,)?
             values: impl Into<$crate::Values<'a>>,
@@ -61,7 +62,8 @@ macro_rules! verbs {
 
         /// Multiplies each code by its scale, into any float format.
         ///
-        /// A finite product that is too large becomes the output's largest value.
+        /// A finite product that is too large becomes the output's largest value. Fails on a NaN
+        /// if the output's format has none.
         pub fn dequantize<'a>(
             $(&$this,)?
             quantized: &'a $crate::Quantized<impl AsRef<[u8]>>,

@@ -112,13 +112,18 @@ enum Finding {
 /// Finds each tensor's range and, on the CPU, tries each of `targets` on those that a cast would
 /// take: floats, complex tensors under complex targets, and any that is named exactly.
 ///
-/// Fails if there are targets, and no tensor to try them on.
+/// Fails if a scheme is invalid, or if there are targets and no tensor to try them on.
 pub fn inspect<'a>(
     input: &'a Checkpoint,
     targets: &[Target],
     patterns: &Patterns,
     progress: &dyn Progress,
 ) -> Result<Vec<Inspection<'a>>> {
+    for target in targets {
+        if let Target::Scheme(scheme) = target {
+            scheme.check().map_err(|error| Error::Usage(error.to_string()))?;
+        }
+    }
     let picked =
         patterns.filter(input.tensors.iter().collect(), |tensor: &&Tensor| tensor.name())?;
     let is_complex = |target: &Target| matches!(target, Target::Cast(c) if c.format.is_complex());

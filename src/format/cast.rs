@@ -48,7 +48,7 @@ pub enum Overflow {
     Saturate,
     /// The largest value, for infinity too.
     Clamp,
-    /// The low bits. Only for integers, and their default.
+    /// The low bits. Only for integers, and their default in slices.
     Wrap,
     /// No result: a host call fails, naming the value.
     Error,
@@ -125,6 +125,8 @@ impl Cast {
 
     /// Says where in a larger tensor the values start, so that a tensor converted in pieces rounds
     /// stochastically as it would whole, and errors name an index in the whole.
+    ///
+    /// Indices wrap at 2^64, or at 2^63 for complex values.
     pub const fn first_index(self, first_index: u64) -> Self {
         Self { first_index, ..self }
     }

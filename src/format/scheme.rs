@@ -82,7 +82,7 @@ pub enum Scaling {
     /// recorded operations.
     Delayed,
     /// The scales already in place are read, and not written. One that is not positive and finite
-    /// counts as NaN.
+    /// counts as NaN. On the host, fake quantization has none to read, and fails.
     Supplied,
 }
 

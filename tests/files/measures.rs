@@ -1,6 +1,7 @@
 //! Inspecting and comparing.
 
-use narrowcast::files::{Checkpoint, Patterns, compare, inspect};
+use narrowcast::files::{Checkpoint, Options, Patterns, compare, inspect};
+use narrowcast::{Block, Format, Scheme, Target};
 use safetensors::Dtype;
 
 use crate::support::*;
@@ -133,5 +134,18 @@ fn errors_are_measured_at_both_ends_of_float64() {
         let found = compare(&a, &b, &Patterns::default(), &()).unwrap()[0].difference.unwrap();
         assert!((found.relative_rms() - 0.2).abs() < 1e-12, "{found:?}");
         assert!((found.rms() / unit - 0.5f64.sqrt()).abs() < 1e-12, "{found:?}");
+    }
+}
+
+#[test]
+fn a_scheme_that_cannot_exist_is_refused() {
+    let dir = Scratch::new();
+    dir.save("in.safetensors", &named([("layer.weight", weights(&[4, 32], 1))]));
+    let input = Checkpoint::open(dir.path("in.safetensors")).unwrap();
+    for scheme in [Scheme::NVFP4.block(Block::new(0, 16)), Scheme::MXFP4.element(Format::INT8)] {
+        let target = Target::Scheme(scheme);
+        let error = inspect(&input, &[target], &Patterns::default(), &()).unwrap_err();
+        assert_says(&error.to_string(), "invalid scheme");
+        dir.refuses("in.safetensors", "out.safetensors", &Options::to(target), "invalid scheme");
     }
 }

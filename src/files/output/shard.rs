@@ -214,24 +214,23 @@ fn explain(step: &Step<'_>, error: crate::Error) -> Error {
         return Error::conversion(tensor, error);
     };
     let other = "choose another format, or leave the tensor out with --exclude";
-    let Some(number) = value.parse::<f64>().ok().filter(|number| !number.is_nan()) else {
+    // After a comma comes what the value was rounded to, if it failed on the way back.
+    let (own_value, rounded) = value.split_once(',').unwrap_or((value, ""));
+    let Some(number) = own_value.parse::<f64>().ok().filter(|number| !number.is_nan()) else {
         return Error::Value { tensor: tensor.to_owned(), problem: format!("{error}; {other}") };
     };
-    let overflows = match step.action {
-        // A value can fit the target, and round to one that its own format lacks.
-        Action::Round(_, own) if own != *to => format!("overflows {to}, or {own} on the way back"),
-        _ => format!("overflows {to}"),
-    };
+    let overflows = format!("overflows {to}");
     let (cause, policies) = match to.as_float() {
+        _ if !rounded.is_empty() => (format!("{overflows} on the way back"), "saturate"),
         Some(float) if number < 0.0 && !float.is_signed() => {
             (format!("is negative, and {to} has no sign"), "nan")
         }
         _ if number.is_infinite() => (format!("is lost, as {to} has no infinity"), "saturate"),
-        Some(float) if float.nan_code(false).is_none() => (overflows, "saturate"),
+        Some(float) if !float.has_nan() => (overflows, "saturate"),
         Some(_) => (overflows, "saturate, clamp, nan or ieee"),
         None => (overflows, "saturate or wrap"),
     };
-    let scheme = match to.bits() <= 8 && number.is_finite() {
+    let scheme = match to.bits() <= 8 && number.is_finite() && rounded.is_empty() {
         true => ", scale it with a scheme such as fp8-row",
         false => "",
     };

@@ -15,7 +15,7 @@ pub fn shape(tensor: &Tensor) -> String {
 }
 
 pub fn count(count: u64) -> String {
-    indicatif::HumanCount(count).to_string()
+    crate::numbers::grouped(count.into())
 }
 
 pub fn counted(number: usize, noun: &str) -> String {

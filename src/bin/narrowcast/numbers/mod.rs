@@ -7,6 +7,7 @@ mod plot;
 mod text;
 
 use narrowcast::Target;
+pub use text::grouped;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

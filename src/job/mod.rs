@@ -1,14 +1,17 @@
 //! An operation together with its host memory, checked and ready for any device.
 
+mod undefined;
+
 use crate::operation::Verb;
-use crate::reference::{self, Exact};
 use crate::values::check_size;
 use crate::{
     Cast, Error, Format, Losses, Operation, Quantized, Result, Scaling, Scheme, Shape, Values,
-    ValuesMut, cpu, packing,
+    ValuesMut,
 };
 
 /// One call's work, for code that chooses the device at run time or awaits the GPU.
+///
+/// Making one checks the formats and the sizes, and touches no element.
 ///
 /// ```
 /// use narrowcast::{Cast, Device, Format, Job};
@@ -187,40 +190,6 @@ impl<'a> Job<'a> {
         Ok(losses)
     }
 
-    /// Fails with the first element that has no result.
-    fn find_undefined(&self) -> Result<()> {
-        let operation = self.operation;
-        let (Verb::Convert(cast) | Verb::RoundTrip(cast)) = operation.verb else {
-            // Only a format with no NaN gets here, which is too rare to be worth a fast search.
-            let found = reference::first_undefined(self);
-            return found
-                .map_or(Ok(()), |at| Err(self.no_result(at, "NaN".into(), operation.values)));
-        };
-        const PIECE: u64 = 4096;
-        let from = operation.values;
-        let mut scratch = vec![0; operation.output_format().bytes_for(PIECE) as usize];
-        for start in (0..operation.elements()).step_by(PIECE as usize) {
-            let len = PIECE.min(operation.elements() - start);
-            let operation = operation.piece(start, Shape::new(1, len));
-            let input = &self.source()[from.bytes_for(start) as usize..];
-            let input = &input[..operation.input_bytes() as usize];
-            let output = &mut scratch[..operation.output_bytes() as usize];
-            let scales = Scales::None;
-            let mut piece = Job { operation, input: Some(input), output, scales, complex: false };
-            if cpu::execute(&mut piece).undefined > 0
-                && let Some(at) = reference::first_undefined(&piece)
-            {
-                let code = packing::read(input, from.storage_bits(), at);
-                return Err(self.no_result(start + at, describe(from, code), cast.format));
-            }
-        }
-        Ok(())
-    }
-
-    fn no_result(&self, at: u64, value: String, to: Format) -> Error {
-        Error::NoResult { index: self.callers_index(at), value, to }
-    }
-
     /// The index in the caller's whole tensor of our element `at`.
     pub(crate) fn callers_index(&self, at: u64) -> u64 {
         self.operation.first_index().wrapping_add(at) >> u32::from(self.complex)
@@ -255,16 +224,4 @@ fn check_scaling(verb: Verb) -> Result<()> {
         _ => return Ok(()),
     };
     Err(Error::Unsupported(why.to_owned()))
-}
-
-/// An input element, as an error shows it.
-fn describe(format: Format, code: u64) -> String {
-    match Exact::decode(format, code) {
-        _ if format == Format::BOOL => format!("the invalid bool byte {code:#04X}"),
-        Exact::Finite { negative, significand, .. } if format.as_integer().is_some() => {
-            format!("{}{significand}", if negative { "-" } else { "" })
-        }
-        value if format.as_narrow().is_some() => format!("{:?}", value.to_f64() as f32),
-        value => format!("{:?}", value.to_f64()),
-    }
 }
