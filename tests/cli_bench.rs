@@ -71,7 +71,7 @@ fn with_no_formats_it_prints_a_table_of_usual_ones() {
 fn mistakes_are_refused_with_the_reason() {
     for (arguments, status, reason) in [
         ("--elements 0", 2, "--elements"),
-        ("--shape 4096", 2, "ROWSxCOLS"),
+        ("--shape 0x4096", 2, "ROWSxCOLS"),
         ("--to e4m4", 2, "did you mean"),
         ("--from mxfp4 --to nvfp4", 2, "can only be dequantized"),
         ("--to bf16 --block 1x8", 2, "refine a scheme"),

@@ -1,12 +1,19 @@
 //! Options that several commands share.
 
 use anyhow::{Result, bail};
-use narrowcast::{Block, Format, Overflow, Rounding, Scale, Target};
+use narrowcast::{Block, Format, Overflow, Rounding, Scale, Shape, Target};
 
 /// A mistake in the arguments, which exits with status 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Usage(pub String);
+
+/// Reads a tensor's axes.
+pub fn parse_shape(text: &str) -> Result<Shape, &'static str> {
+    let axis = |text: &str| text.trim().parse().ok().filter(|&extent| extent > 0);
+    let axes: Option<Vec<u64>> = text.split(['x', 'X', '×', ',']).map(axis).collect();
+    axes.map(|axes| Shape::of(&axes)).ok_or("write ROWSxCOLS, as in 1024x4096, with no axis of 0")
+}
 
 /// What refines the format or scheme given with `--to`.
 #[derive(Clone, Copy, clap::Args)]

@@ -7,7 +7,7 @@ use narrowcast::wgsl::{self, Kernel, Options, Plan};
 use narrowcast::{Format, Operation, Scaling, Shape, Target};
 use serde_json::json;
 
-use crate::options::{TargetOptions, Usage};
+use crate::options::{TargetOptions, Usage, parse_shape};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -43,11 +43,6 @@ pub struct Arguments {
     /// Print JSON: every kernel, and with --shape the buffers and dispatches
     #[arg(long)]
     json: bool,
-}
-
-fn parse_shape(text: &str) -> Result<Shape> {
-    let axes = text.split(['x', 'X', ',']).map(|axis| axis.trim().parse());
-    Ok(Shape::of(&axes.collect::<Result<Vec<u64>, _>>()?))
 }
 
 fn parse_scaling(text: &str) -> Result<Scaling> {

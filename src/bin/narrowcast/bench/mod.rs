@@ -14,7 +14,7 @@ use narrowcast::{Cast, Check, Device, Format, Shape, Target};
 use self::copy::Copier;
 use self::timing::{medians, repeat};
 use self::work::{Direction, Work};
-use crate::options::{TargetOptions, Usage};
+use crate::options::{TargetOptions, Usage, parse_shape};
 use crate::table;
 
 #[derive(clap::Subcommand)]
@@ -65,12 +65,6 @@ enum Path {
     Resident,
     /// Slices, through the GPU, with and without the cross-check
     Host,
-}
-
-fn parse_shape(text: &str) -> Result<Shape, &'static str> {
-    let extent = |text: &str| text.trim().parse().ok().filter(|&extent| extent > 0);
-    let shape = |(rows, columns)| Some(Shape::new(extent(rows)?, extent(columns)?));
-    text.split_once(['x', 'X', '×']).and_then(shape).ok_or("write ROWSxCOLS, as in 1024x4096")
 }
 
 /// What one path made of some work.
