@@ -54,17 +54,21 @@ fn known_answers() {
 
 #[test]
 fn float32_to_every_small_float_in_every_mode_and_policy() {
-    let gpus = gpus();
-    for cast in
-        small_floats().flat_map(casts_to).filter(|cast| FLOAT_POLICIES.contains(&cast.policy()))
-    {
-        check(&gpus, Case::every_boundary(cast, Format::FLOAT32, false));
+    for (offset, format) in small_floats().enumerate() {
+        // New devices, as a software adapter takes megabytes for each kernel.
+        let gpus = gpus();
+        let casts = casts_to(format).filter(|cast| FLOAT_POLICIES.contains(&cast.policy()));
+        for (nth, cast) in casts.enumerate() {
+            // The best adapter takes them all, and the others one in five.
+            let takers = if (offset + nth) % 5 == 0 { &gpus[..] } else { &gpus[..1] };
+            check(takers, Case::every_boundary(cast, Format::FLOAT32, false));
+        }
     }
 }
 
 /// Checks one in `period` of all pairs of formats, each with a seeded choice of everything else.
 fn check_pairs(period: usize, seed: u64) {
-    let (gpus, mut random) = (gpus(), fastrand::Rng::with_seed(seed));
+    let mut random = fastrand::Rng::with_seed(seed);
     let pairs =
         formats().into_iter().flat_map(|from| formats().into_iter().map(move |to| (from, to)));
     for (from, to) in
@@ -72,7 +76,7 @@ fn check_pairs(period: usize, seed: u64) {
     {
         let cast = random.choice(casts_to(to).collect::<Vec<_>>()).unwrap();
         let round_trip = random.u8(..4) == 0 && from.is_complex() == to.is_complex();
-        check(&gpus, Case::every_boundary(cast, from, round_trip));
+        check(&gpus(), Case::every_boundary(cast, from, round_trip));
     }
 }
 

@@ -82,19 +82,19 @@ fn dequantizes_under_scales_that_were_16_bits_wide() {
 
 #[test]
 fn a_sample_of_schemes_and_shapes() {
-    let gpus = rig::open(rig::floor());
-    (0..40).for_each(|seed| check_either_way(&gpus, random_operation(seed), seed));
+    (0..40)
+        .for_each(|seed| check_either_way(&rig::open(rig::floor()), random_operation(seed), seed));
 }
 
 #[test]
 #[ignore = "compiles 2,000 kernels for each adapter"]
 fn many_schemes_and_shapes() {
-    let devices = [gpus(), rig::open(rig::tiny(1 << 16))];
     for seed in 1000..1800 {
         let operation = random_operation(seed);
         // A row of scales must fit a binding.
         let is_tiny = seed % 3 == 0 && operation.scales_bytes() <= 400;
-        check_either_way(&devices[usize::from(is_tiny)], operation, seed);
+        let gpus = if is_tiny { rig::open(rig::tiny(1 << 16)) } else { gpus() };
+        check_either_way(&gpus, operation, seed);
     }
 }
 
