@@ -18,20 +18,27 @@ const fn policy(float: FloatFormat) -> Overflow {
 /// long as this, which leaves the rounding to a float addition.
 #[inline(always)]
 pub(super) const fn encode(float: FloatFormat, value: f32) -> u8 {
-    if value.is_nan() || !float.is_signed() {
+    if !float.is_signed() {
         return encode_scalar(float, policy(float), value.to_bits()) as u8;
     }
     let (cut, least) = (23 - float.mantissa_bits(), (float.smallest_normal() as f32).to_bits());
     // The next power of two rounds to the code of infinity.
     let limit = if float.has_infinity() { (2 << float.emax()) as f64 } else { float.largest() };
-    let size = value.abs().min(limit as f32);
-    let binade = size.max(f32::from_bits(least)).to_bits() & f32::INFINITY.to_bits();
+    // Integer comparisons and no branch, so that a caller's loop can be vectorized.
+    let (bits, limit) = (value.to_bits() & !SIGN, (limit as f32).to_bits());
+    let size = if bits < limit { bits } else { limit };
+    let binade = if size > least { size } else { least } & f32::INFINITY.to_bits();
     // The last bit of `anchor` is worth one step of the format, so the sum counts steps.
     let anchor = binade + (cut << 23);
-    let steps = (size + f32::from_bits(anchor)).to_bits() - anchor;
+    let steps = (f32::from_bits(size) + f32::from_bits(anchor)).to_bits() - anchor;
     let magnitude = steps + ((binade - least) >> cut);
     let negative = value.is_sign_negative() && (magnitude != 0 || float.has_negative_zero());
-    magnitude as u8 | if negative { float.sign_bit() as u8 } else { 0 }
+    let code = magnitude as u8 | if negative { float.sign_bit() as u8 } else { 0 };
+    let nan = match (float.nan_code(false), float.nan_code(true)) {
+        (Some(plus), Some(minus)) => (if value.is_sign_negative() { minus } else { plus }) as u8,
+        _ => 0,
+    };
+    if value.is_nan() { nan } else { code }
 }
 
 /// The value of each byte.
