@@ -4,7 +4,9 @@
 use std::process::Command;
 use std::sync::Mutex;
 
-use narrowcast::{Cast, Check, Error, Format, Gpu, Quantized, Scheme, Shape, wgpu};
+use narrowcast::{
+    Block, Buffers, Cast, Error, Format, Gpu, Operation, Quantized, Scheme, Shape, wgpu,
+};
 
 static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
@@ -29,20 +31,25 @@ fn limit_memory(bytes: &str) {
 #[test]
 fn out_of_memory_is_an_error() {
     let _alone = ONE_AT_A_TIME.lock();
-    let (values, mut codes) = (vec![1.5f32; 1 << 24], vec![0f64; 1 << 24]);
-    let cast = Cast::to(Format::FLOAT64);
-    for gpu in gpus().map(|gpu| gpu.cross_check(Check::Off)) {
-        gpu.convert(cast, &values[..64], &mut codes[..64]).unwrap();
-        limit_memory(&((kibibytes("VmSize") + 2048) * 1024).to_string());
-        let starved = gpu.convert(cast, &values, &mut codes);
+    // A scale for each element needs 240 MB of scratch, which no spare heap can supply.
+    let (len, scheme) = (60_000_000, Scheme::FP8_ROW.block(Block::new(1, 1)));
+    let operation = |len| Operation::fake_quantize(scheme, Format::BFLOAT16, Shape::new(1, len));
+    for gpu in gpus() {
+        let (size, usage) = (2 * len, wgpu::BufferUsages::STORAGE);
+        let descriptor =
+            wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
+        let values = gpu.device().create_buffer(&descriptor);
+        let mut prepared = gpu.prepare(operation(64), Buffers::in_place(values.slice(..))).unwrap();
+        limit_memory(&((kibibytes("VmSize") << 10) + (64 << 20)).to_string());
+        let starved = prepared.update(operation(len));
         limit_memory("unlimited");
-        println!("{}: {starved:?}", gpu.name());
+        // wgpu does not ask OpenGL whether an allocation worked.
+        let info = gpu.device().adapter_info();
+        let must_fail =
+            info.device_type == wgpu::DeviceType::Cpu && info.backend != wgpu::Backend::Gl;
         match starved {
             Err(error) => assert!(matches!(error, Error::Gpu { .. }), "{error}"),
-            Ok(_) => {
-                assert_ne!(gpu.device().adapter_info().device_type, wgpu::DeviceType::Cpu);
-                assert!(codes.iter().all(|&code| code == 1.5));
-            }
+            Ok(()) => assert!(!must_fail, "{}", gpu.name()),
         }
     }
 }

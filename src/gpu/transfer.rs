@@ -153,7 +153,8 @@ impl Rig {
                 &mut self.storage[role as usize],
                 Usages::STORAGE | Usages::COPY_SRC | Usages::COPY_DST,
             );
-            gpu.at_least(slot.take(), size.max(4), usage).map(|buffer| slot.insert(buffer).clone())
+            gpu.at_least(slot.take(), size.max(length(&STAMP)), usage)
+                .map(|buffer| slot.insert(buffer).clone())
         };
         let [input_buffer, output_buffer, scales_buffer] =
             [Role::Input, Role::Output, Role::Scales]
@@ -177,7 +178,15 @@ impl Rig {
             write(0, bytemuck::bytes_of(&state));
             encoder.copy_buffer_to_buffer(&up, 0, buffer(Role::State), 0, State::BYTES);
         }
+        // The stamp goes through each large buffer, as OpenGL hides a failure to allocate one.
         write(STAMP.start, &cargo.stamp.to_le_bytes());
+        let stops = [Role::Input, Role::Output, Role::Scales, Role::Scratch];
+        let stops = &stops[..if cargo.start.is_some() { 4 } else { 3 }];
+        let mut from = (&up, STAMP.start);
+        for to in stops.iter().map(|&role| (buffer(role), 0)).chain([(&down, STAMP.start)]) {
+            encoder.copy_buffer_to_buffer(from.0, from.1, to.0, to.1, length(&STAMP));
+            from = to;
+        }
         let mut at = HEADER;
         for (role, range, bytes) in
             [(Role::Input, input, cargo.input), (Role::Scales, read_scales, cargo.scales)]
@@ -215,7 +224,6 @@ impl Rig {
         }
         encoder.copy_buffer_to_buffer(buffer(Role::State), 0, &down, 0, State::BYTES);
         encoder.copy_buffer_to_buffer(buffer(Role::Scratch), 0, &down, SCRATCH, 4);
-        encoder.copy_buffer_to_buffer(&up, STAMP.start, &down, STAMP.start, length(&STAMP));
         let submission = gpu.queue().submit([encoder.finish()]);
         let submission = submission
             .ok_or_else(|| gpu.failure("the work was refused; the device may be lost"))?;
@@ -238,7 +246,9 @@ impl Rig {
         let (header, body) = view.split_at(HEADER as usize);
         // A driver may drop a submission and report no error, which would leave the last one's bytes.
         if header[STAMP.start as usize..STAMP.end as usize] != stamp.to_le_bytes() {
-            return Err(gpu.failure("it did not run the work that it was given"));
+            return Err(
+                gpu.failure("it did not run the work that it was given; it may be out of memory")
+            );
         }
         let (output_bytes, scales_bytes) = body.split_at(length(&output) as usize);
         unload(Haul {
