@@ -127,6 +127,7 @@ fn element(stored: vec2<u32>, random: u32, contexts: Contexts, position: u32) ->
 fn replace_in(word: u32, nth: u32, position: u32, code: vec2<u32>) -> u32 {
     if OUTPUT_BITS == 64u { return select(word, select(code.x, code.y, nth % 2u == 1u), position == nth / 2u); }
     let bit = position * OUTPUT_BITS;
+    // The count wraps to 32 - OUTPUT_BITS, which as a constant would underflow for 64 bits.
     let mask = nc_shr(0xFFFFFFFFu, 64u - OUTPUT_BITS);
     let begun = select(word, (word & ~nc_shl(mask, bit)) | nc_shl(code.x, bit), bit / 32u == nth);
     let spills = (32u % OUTPUT_BITS != 0u) & (bit / 32u + 1u == nth);

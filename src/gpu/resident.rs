@@ -80,10 +80,9 @@ impl Buffers {
 
     /// Each pair of the caller's slices that lie in one buffer.
     fn neighbours(&self) -> impl Iterator<Item = [(Role, &Held); 2]> {
-        let given = move |from: usize| {
-            CALLERS[from..].iter().filter_map(move |&role| Some((role, self.get(role)?)))
-        };
-        let pairs = given(0).flat_map(move |a| given(0).map(move |b| [a, b]));
+        let given =
+            move || CALLERS.into_iter().filter_map(move |role| Some((role, self.get(role)?)));
+        let pairs = given().flat_map(move |a| given().map(move |b| [a, b]));
         pairs.filter(|[(a, first), (b, second)]| {
             (*a as u32) < *b as u32 && first.buffer == second.buffer
         })
