@@ -4,6 +4,9 @@ use crate::job::Scales;
 use crate::operation::Verb;
 use crate::{Error, Job, Losses, Result, packing};
 
+/// What memory holds before a test writes it. It is not zero, so that a byte left unwritten shows.
+pub(crate) const STALE: u8 = 0xA5;
+
 /// Everything that a job gives.
 #[derive(Debug, Default)]
 pub(crate) struct Answer<B = Vec<u8>> {
@@ -21,8 +24,6 @@ impl Answer {
         in_place: bool,
         execute: impl FnOnce(&mut Job<'_>) -> Result<Losses>,
     ) -> Result<Self> {
-        // Not zero, so that a byte left unwritten shows.
-        const STALE: u8 = 0xA5;
         let operation = job.operation;
         let mut answer = Self { tensor_scale: 1.0, ..Self::default() };
         match in_place {
@@ -62,7 +63,7 @@ impl Answer {
         let mismatch =
             |what: &'static str, index: u64, input: Option<u64>, got: u64, expected: u64| {
                 let adapter = adapter();
-                Err(Error::Mismatch { adapter, what, index, input, got, expected })
+                Err(Error::Mismatch { adapter, what, index, input, got, expected, probe: None })
             };
         let (got, expected) = (theirs.tensor_scale.to_bits(), self.tensor_scale.to_bits());
         if got != expected {
@@ -92,6 +93,21 @@ impl Answer {
         }
         Ok(())
     }
+}
+
+/// Fails unless `adapter` found the expected amax for the elements from `index` on.
+#[cfg(feature = "gpu")]
+pub(crate) fn compare_amax(
+    got: f32,
+    expected: f32,
+    index: u64,
+    adapter: impl Fn() -> String,
+) -> Result<()> {
+    if got == expected || (got.is_nan() && expected.is_nan()) {
+        return Ok(());
+    }
+    let (adapter, [got, expected]) = (adapter(), [got, expected].map(|amax| amax.to_bits().into()));
+    Err(Error::Mismatch { adapter, what: "amax", index, input: None, got, expected, probe: None })
 }
 
 /// The first code, or padding, in which two runs of packed codes differ: its index and both values.

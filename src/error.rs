@@ -1,6 +1,6 @@
 //! What can go wrong.
 
-use crate::Format;
+use crate::{Format, Operation};
 
 /// The result of a fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -71,9 +71,13 @@ pub enum Error {
 
     /// A GPU's answer differs from the CPU's or, in a self-test, the CPU's from the reference's.
     #[error(
-        "{adapter} gave a wrong {what} at index {index}: {got:#X} instead of {expected:#X}{}",
-        input.map(|bits| format!(", from the input {bits:#X}")).unwrap_or_default()
+        "{adapter} gave a wrong {what} at index {index}: {got:#X} instead of {expected:#X}{}{}. \
+         This is a bug in the driver or in narrowcast. Please report it to narrowcast, with this \
+         message and the output of `narrowcast selftest`",
+        input.map(|bits| format!(", from the input {bits:#X}")).unwrap_or_default(),
+        probe.as_ref().map(|probe| format!(", in a test of new kernels ({probe})")).unwrap_or_default()
     )]
+    #[non_exhaustive]
     Mismatch {
         /// The adapter's name.
         adapter: String,
@@ -87,5 +91,8 @@ pub enum Error {
         got: u64,
         /// The right bits.
         expected: u64,
+        /// The test that found it, if that was `prepare`'s own. The index is then in that test's
+        /// tensor, and the caller's buffers are untouched.
+        probe: Option<Box<Operation>>,
     },
 }

@@ -102,6 +102,15 @@ impl Operation {
         }
     }
 
+    /// The same operation, with its scheme changed if it has one.
+    #[cfg(feature = "gpu")]
+    pub(crate) fn map_scheme(mut self, change: impl FnOnce(Scheme) -> Scheme) -> Self {
+        if let Verb::Quantize(s) | Verb::Dequantize(s) | Verb::FakeQuantize(s) = &mut self.verb {
+            *s = change(*s);
+        }
+        self
+    }
+
     /// The seed, and the first element's index in the whole tensor.
     pub(crate) fn stream_mut(&mut self) -> (&mut u64, &mut u64) {
         match &mut self.verb {

@@ -7,10 +7,10 @@ use super::pieces::{Cutter, Piece};
 use super::transfer::{Cargo, Flight, Haul, Rig, Trip};
 use super::wait::Wait;
 use super::{Gpu, lock};
-use crate::compare::Answer;
+use crate::compare::{Answer, compare_amax};
 use crate::job::Scales;
 use crate::wgsl::{Limits, Options, Plan, Role, State};
-use crate::{Check, Error, Job, Losses, Operation, Result, Scale, Scheme, Shape, Values, cpu};
+use crate::{Check, Job, Losses, Operation, Result, Scale, Scheme, Shape, Values, cpu};
 
 /// Large enough to hide the cost of a submission, and small enough for the steps to overlap.
 const CHUNK_BYTES: u64 = 4 << 20;
@@ -210,19 +210,6 @@ impl Totals {
 
     fn take_amax(&mut self, gpu: &Gpu, index: u64, amax: f32, expected: Option<f32>) -> Result<()> {
         self.amax = self.amax.max(amax.to_bits());
-        match expected {
-            Some(expected) if expected != amax && !(expected.is_nan() && amax.is_nan()) => {
-                let (got, expected) = (amax.to_bits().into(), expected.to_bits().into());
-                Err(Error::Mismatch {
-                    adapter: gpu.name(),
-                    what: "amax",
-                    index,
-                    input: None,
-                    got,
-                    expected,
-                })
-            }
-            _ => Ok(()),
-        }
+        expected.map_or(Ok(()), |expected| compare_amax(amax, expected, index, || gpu.name()))
     }
 }

@@ -8,15 +8,15 @@ mod resident;
 #[cfg(test)]
 mod tampered;
 mod transfer;
+mod verify;
 mod wait;
 
-use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use resident::{Buffers, Prepared};
 
-use crate::wgsl::{Kernel, Limits};
+use crate::wgsl::Limits;
 use crate::{Check, Error, Job, Losses, Result};
 use wait::Wait;
 
@@ -45,7 +45,7 @@ struct Shared {
     queue: wgpu::Queue,
     info: wgpu::AdapterInfo,
     limits: wgpu::Limits,
-    pipelines: Mutex<HashMap<Kernel, pipelines::Pipeline>>,
+    pipelines: Mutex<pipelines::Pipelines>,
     /// The buffers of a finished host call, for the next.
     spare: Mutex<Option<transfer::Rig>>,
     /// Counted across calls, to sample them.
@@ -53,7 +53,7 @@ struct Shared {
     /// Counted across calls, to stamp them.
     trips: AtomicU64,
     #[cfg(test)]
-    tamper: std::sync::OnceLock<fn(String) -> String>,
+    tamper: std::sync::OnceLock<tampered::Tamper>,
 }
 
 /// A panic elsewhere cannot leave these caches half-changed.
@@ -79,7 +79,8 @@ impl Gpu {
         Self { shared: Arc::new(shared), check: Check::Full }
     }
 
-    /// Sets how much of each host call is compared with the CPU kernels.
+    /// Sets how much of each host call is compared with the CPU kernels. [`Check::Off`] also lets
+    /// [`prepare`](Self::prepare) use new kernels untested.
     pub fn cross_check(self, check: Check) -> Self {
         Self { check, ..self }
     }

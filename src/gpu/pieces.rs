@@ -85,11 +85,9 @@ impl Cutter {
             && self.length < self.operation.elements()
     }
 
-    pub fn given_amax(mut self, amax: f32) -> Self {
-        if let Verb::Quantize(scheme) | Verb::FakeQuantize(scheme) = &mut self.operation.verb {
-            scheme.scaling = Scaling::Amax(amax);
-        }
-        self
+    pub fn given_amax(self, amax: f32) -> Self {
+        let operation = self.operation.map_scheme(|scheme| scheme.scaling(Scaling::Amax(amax)));
+        Self { operation, ..self }
     }
 
     /// The pieces in order. Even an empty tensor is one.
@@ -98,12 +96,8 @@ impl Cutter {
         (0..len.div_ceil(self.length).max(1)).map(move |nth| {
             let elements = nth * self.length..len.min((nth + 1) * self.length);
             let (shape, block) = self.blocks.of_stretch(elements.end - elements.start);
-            let mut operation = self.operation.piece(elements.start, shape);
-            if let Verb::Quantize(s) | Verb::Dequantize(s) | Verb::FakeQuantize(s) =
-                &mut operation.verb
-            {
-                s.block = block;
-            }
+            let operation =
+                self.operation.piece(elements.start, shape).map_scheme(|s| s.block(block));
             let blocks = if len == 0 { 0..0 } else { self.blocks.touched_by(&elements) };
             Piece { operation, elements, blocks }
         })

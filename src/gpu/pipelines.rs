@@ -1,6 +1,9 @@
 //! Compiling kernels once, and binding dispatches to buffers.
 
+use std::collections::HashMap;
 use std::num::NonZeroU64;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use wgpu::{BufferBinding, BufferBindingType, BufferUsages};
 
@@ -10,11 +13,15 @@ use crate::wgsl::{Binding, Dispatch, Kernel};
 
 const PARAMETER_BYTES: u64 = 64;
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(super) struct Pipeline {
     pipeline: wgpu::ComputePipeline,
     layout: wgpu::BindGroupLayout,
+    /// This very pipeline has given the CPU's bits on a probe.
+    pub verified: AtomicBool,
 }
+
+pub(super) type Pipelines = HashMap<Kernel, Arc<Pipeline>>;
 
 /// Dispatches that are ready to record.
 #[derive(Clone, Debug, Default)]
@@ -61,12 +68,17 @@ impl Gpu {
         lock(&self.shared.pipelines).clear();
     }
 
-    fn pipeline(&self, kernel: &Kernel) -> Pipeline {
+    /// The pipeline of each kernel in `dispatches`, compiled if it is new.
+    pub(super) fn pipelines(&self, dispatches: &[Dispatch]) -> Pipelines {
+        dispatches.iter().map(|Dispatch { kernel, .. }| (*kernel, self.pipeline(kernel))).collect()
+    }
+
+    fn pipeline(&self, kernel: &Kernel) -> Arc<Pipeline> {
         if let Some(known) = lock(&self.shared.pipelines).get(kernel) {
             return known.clone();
         }
         // Compiled outside the lock, so that other threads go on.
-        let pipeline = self.compile(kernel);
+        let pipeline = Arc::new(self.compile(kernel));
         lock(&self.shared.pipelines).entry(*kernel).or_insert(pipeline).clone()
     }
 
@@ -89,7 +101,8 @@ impl Gpu {
         });
         let source = kernel.source();
         #[cfg(test)]
-        let source = self.shared.tamper.get().map_or(source.clone(), |tamper| tamper(source));
+        let source =
+            self.shared.tamper.get().map_or(source.clone(), |tamper| tamper(kernel, source));
         let source = wgpu::ShaderSource::Wgsl(source.into());
         let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label,
@@ -107,7 +120,7 @@ impl Gpu {
             },
             cache: None,
         });
-        Pipeline { pipeline, layout }
+        Pipeline { pipeline, layout, verified: AtomicBool::new(false) }
     }
 
     /// Binds `dispatches`. `find` gives each binding's buffer, and the offset of its range in that.
@@ -116,6 +129,7 @@ impl Gpu {
     pub(super) fn bind<'a>(
         &self,
         dispatches: &[Dispatch],
+        pipelines: &Pipelines,
         find: impl Fn(&Binding) -> (&'a wgpu::Buffer, u64),
     ) -> Result<Steps> {
         let stride =
@@ -141,11 +155,11 @@ impl Gpu {
                         binding.range.end - binding.range.start,
                     )
                 }));
-                let Pipeline { pipeline, layout } = self.pipeline(&dispatch.kernel);
+                let Pipeline { pipeline, layout, .. } = &*pipelines[&dispatch.kernel];
                 let descriptor =
-                    wgpu::BindGroupDescriptor { label: None, layout: &layout, entries: &entries };
+                    wgpu::BindGroupDescriptor { label: None, layout, entries: &entries };
                 steps.push((
-                    pipeline,
+                    pipeline.clone(),
                     self.device().create_bind_group(&descriptor),
                     dispatch.workgroups,
                 ));

@@ -1,12 +1,10 @@
 //! Operations on the caller's buffers, checked and bound once and recorded many times.
 
-use std::pin::pin;
-use std::task::{Context, Poll, Waker};
-
 use wgpu::{BufferSlice, BufferUsages};
 
 use super::Gpu;
-use super::pipelines::Steps;
+use super::pipelines::{Pipelines, Steps};
+use super::wait::Wait;
 use crate::operation::Verb;
 use crate::wgsl::{Options, Plan, Role};
 use crate::{Error, Operation, Result, Scaling};
@@ -172,11 +170,37 @@ pub struct Prepared {
 
 impl Gpu {
     /// Checks `operation` against the buffers and the device, compiles what is new, and binds it.
+    ///
+    /// Each new kernel first runs on boundary inputs, in buffers of its own, and is compared with
+    /// the CPU: a difference is [`Error::Mismatch`]. That test submits to the queue and waits for
+    /// it, once for each kernel. [`Check::Off`](crate::Check::Off) skips it.
+    ///
+    /// A browser cannot wait, so there this fails if a kernel is untested: use
+    /// [`prepare_async`](Self::prepare_async).
     pub fn prepare(&self, operation: Operation, buffers: Buffers) -> Result<Prepared> {
-        let mut prepared =
-            Prepared { gpu: self.clone(), operation, buffers, steps: Steps::default() };
+        let mut prepared = self.unbound(operation, buffers);
         prepared.update(operation).map(|()| prepared)
     }
+
+    /// Does what [`prepare`](Self::prepare) does, without blocking on the GPU.
+    pub async fn prepare_async(&self, operation: Operation, buffers: Buffers) -> Result<Prepared> {
+        let mut prepared = self.unbound(operation, buffers);
+        prepared.update_async(operation).await.map(|()| prepared)
+    }
+
+    fn unbound(&self, operation: Operation, buffers: Buffers) -> Prepared {
+        Prepared { gpu: self.clone(), operation, buffers, steps: Steps::default() }
+    }
+}
+
+/// An operation that is compiled and bound, but whose kernels may be untested.
+struct Bound {
+    operation: Operation,
+    options: Options,
+    plan: Plan,
+    pipelines: Pipelines,
+    steps: Steps,
+    scratch: Option<Held>,
 }
 
 impl Prepared {
@@ -200,9 +224,46 @@ impl Prepared {
     /// Changes the operation and keeps the buffers: for a new seed, amax or length at each step.
     ///
     /// What is already recorded stays as it was, even in the same submission. On failure, so does
-    /// this operation.
+    /// this operation. New kernels are tested as in [`Gpu::prepare`].
     pub fn update(&mut self, operation: Operation) -> Result<()> {
-        let (gpu, buffers) = (&self.gpu, &self.buffers);
+        #[cfg(not(target_family = "wasm"))]
+        return pollster::block_on(self.update_waiting(operation, Wait::Block));
+        // A browser reports errors only later, and then the caller's submission fails.
+        #[cfg(target_family = "wasm")]
+        let (bound, _) = self.gpu.catching(|| self.bind(operation));
+        #[cfg(target_family = "wasm")]
+        match bound? {
+            bound if self.gpu.must_verify(&bound.pipelines) => Err(Error::Unsupported(
+                "a new kernel must be tested, and a browser cannot wait for that: use \
+                 prepare_async or update_async"
+                    .to_owned(),
+            )),
+            bound => {
+                self.adopt(bound);
+                Ok(())
+            }
+        }
+    }
+
+    /// Does what [`update`](Self::update) does, without blocking on the GPU.
+    pub async fn update_async(&mut self, operation: Operation) -> Result<()> {
+        self.update_waiting(operation, Wait::Yield).await
+    }
+
+    async fn update_waiting(&mut self, operation: Operation, wait: Wait) -> Result<()> {
+        let gpu = &self.gpu;
+        let (bound, errors) = gpu.catching(|| self.bind(operation));
+        errors.await.inspect_err(|_| gpu.forget_pipelines())?;
+        let bound = bound?;
+        if gpu.must_verify(&bound.pipelines) {
+            gpu.verify(operation, bound.options, &bound.plan, &bound.pipelines, wait).await?;
+        }
+        self.adopt(bound);
+        Ok(())
+    }
+
+    fn bind(&self, operation: Operation) -> Result<Bound> {
+        let (gpu, mut buffers) = (&self.gpu, self.buffers.clone());
         let options = Options {
             count_losses: buffers.count_losses,
             record_amax: buffers.record_amax,
@@ -215,34 +276,27 @@ impl Prepared {
         let stateless = !options.count_losses && !options.record_amax;
         let own_state = matches!(operation.verb, Verb::FakeQuantize(scheme)
             if stateless && matches!(scheme.scaling, Scaling::Dynamic | Scaling::Amax(_)));
-        let (steps, errors) = gpu.catching(|| {
-            let mut buffers = buffers.clone();
-            for role in [Role::Scratch, Role::State] {
-                let (size, has) = (plan.bytes(role), buffers.get(role).map(|held| held.size));
-                let is_ours = role == Role::Scratch || (own_state && has.is_none());
-                if is_ours && has.unwrap_or(0) < size {
-                    buffers = buffers
-                        .with(role, gpu.buffer(size, BufferUsages::STORAGE, false)?.slice(..));
-                }
+        for role in [Role::Scratch, Role::State] {
+            let (size, has) = (plan.bytes(role), buffers.get(role).map(|held| held.size));
+            let is_ours = role == Role::Scratch || (own_state && has.is_none());
+            if is_ours && has.unwrap_or(0) < size {
+                buffers =
+                    buffers.with(role, gpu.buffer(size, BufferUsages::STORAGE, false)?.slice(..));
             }
-            buffers.check(&plan, options.limits.offset_alignment.max(16))?;
-            let steps = gpu.bind(&plan.dispatches, |binding| {
-                let held = buffers.get(binding.role).expect("checked above");
-                (&held.buffer, held.offset + binding.range.start)
-            })?;
-            Ok((steps, buffers))
-        });
-        // Only the web reports errors later. There, the caller's submission fails instead.
-        if let Poll::Ready(Err(error)) = pin!(errors).poll(&mut Context::from_waker(Waker::noop()))
-        {
-            gpu.forget_pipelines();
-            return Err(error);
         }
-        let mut buffers;
-        (self.steps, buffers) = steps?;
+        buffers.check(&plan, options.limits.offset_alignment.max(16))?;
+        let pipelines = gpu.pipelines(&plan.dispatches);
+        let steps = gpu.bind(&plan.dispatches, &pipelines, |binding| {
+            let held = buffers.get(binding.role).expect("checked above");
+            (&held.buffer, held.offset + binding.range.start)
+        })?;
+        let scratch = buffers.get(Role::Scratch).cloned();
+        Ok(Bound { operation, options, plan, pipelines, steps, scratch })
+    }
+
+    fn adopt(&mut self, bound: Bound) {
         // The scratch buffer is kept. A state of our own must not pass for the caller's later.
-        self.buffers.held[Role::Scratch as usize] = buffers.held[Role::Scratch as usize].take();
-        self.operation = operation;
-        Ok(())
+        self.buffers.held[Role::Scratch as usize] = bound.scratch;
+        (self.operation, self.steps) = (bound.operation, bound.steps);
     }
 }

@@ -1,29 +1,37 @@
 //! Tests that change the shaders on their way to the adapter.
 
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
 
-use super::Gpu;
+use wgpu::util::DeviceExt;
+
+use super::{Buffers, Gpu, Prepared};
 use crate::selftest::{Case, suite};
-use crate::{Cast, Check, Device, Error, Format, Job, Operation, Scheme, Shape};
+use crate::wgsl::Kernel;
+use crate::{Cast, Check, Device, Error, Format, Job, Operation, Result, Scaling, Scheme, Shape};
+
+/// Rewrites a kernel's text.
+pub(super) type Tamper = Box<dyn Fn(&Kernel, String) -> String + Send + Sync>;
 
 const FLOATS: &str = include_str!("../../shaders/floats.wgsl");
 
-fn tampered(tamper: fn(String) -> String) -> Vec<Gpu> {
-    static ADAPTERS: LazyLock<Vec<wgpu::Adapter>> = LazyLock::new(|| {
-        pollster::block_on(Gpu::adapters(None)).unwrap_or_else(|why| panic!("{why}"))
+/// A new device on the best adapter. The faults are made here, so one adapter says as much as all.
+fn tampered(tamper: impl Fn(&Kernel, String) -> String + Send + Sync + 'static) -> Gpu {
+    static ADAPTER: LazyLock<wgpu::Adapter> = LazyLock::new(|| {
+        pollster::block_on(Gpu::adapters(None)).unwrap_or_else(|why| panic!("{why}")).remove(0)
     });
-    let open =
-        |adapter| pollster::block_on(Gpu::from_adapter(adapter, Default::default())).unwrap();
-    ADAPTERS.iter().map(open).inspect(|gpu| gpu.shared.tamper.set(tamper).unwrap()).collect()
+    let gpu = pollster::block_on(Gpu::from_adapter(&ADAPTER, Default::default())).unwrap();
+    assert!(gpu.shared.tamper.set(Box::new(tamper)).is_ok());
+    gpu
 }
 
 fn replace(source: &str, old: &str, new: &str) -> String {
-    assert!(source.contains(old));
+    assert!(source.contains(old), "{old}");
     source.replace(old, new)
 }
 
 /// Gets 3.0 wrong, and nothing else.
-fn wrong_about_three(source: String) -> String {
+fn wrong_about_three(_: &Kernel, source: String) -> String {
     replace(&source, "nc_flag(result, !nothing)", "result ^ u32(code == 0x40400000u)")
 }
 
@@ -31,39 +39,170 @@ fn wrong_about_three(source: String) -> String {
 fn the_cross_check_names_the_wrong_element() {
     let mut values = vec![1.0f32; 3 << 20];
     values[2_500_001] = 3.0;
-    let cast = Cast::to(Format::FLOAT8_E4M3FN);
-    for gpu in tampered(wrong_about_three) {
-        let error = gpu.convert_to_vec::<u8>(cast, &values).unwrap_err();
-        let expected =
-            "a wrong element at index 2500001: 0x45 instead of 0x44, from the input 0x40400000";
-        assert_eq!(error.to_string(), format!("{} gave {expected}", gpu.name()));
+    let (gpu, cast) = (tampered(wrong_about_three), Cast::to(Format::FLOAT8_E4M3FN));
+    let error = gpu.convert_to_vec::<u8>(cast, &values).unwrap_err().to_string();
+    let expected =
+        "a wrong element at index 2500001: 0x45 instead of 0x44, from the input 0x40400000.";
+    assert!(error.starts_with(&format!("{} gave {expected}", gpu.name())), "{error}");
 
-        let unchecked = gpu.clone().cross_check(Check::Off).convert_to_vec::<u8>(cast, &values);
-        assert_eq!(unchecked.unwrap().0[2_500_001], 0x45);
-        let sampled = gpu.clone().cross_check(Check::Sample);
-        let caught =
-            (0..64).filter(|_| sampled.convert_to_vec::<u8>(cast, &[3.0f32; 16]).is_err()).count();
-        assert!((6..=10).contains(&caught), "{caught}");
+    let unchecked = gpu.clone().cross_check(Check::Off).convert_to_vec::<u8>(cast, &values);
+    assert_eq!(unchecked.unwrap().0[2_500_001], 0x45);
+    let sampled = gpu.clone().cross_check(Check::Sample);
+    let caught =
+        (0..64).filter(|_| sampled.convert_to_vec::<u8>(cast, &[3.0f32; 16]).is_err()).count();
+    assert!((6..=10).contains(&caught), "{caught}");
 
-        let (device, mut codes) = (Device::from(gpu).or_cpu(), vec![0u8; values.len()]);
-        device.run(Job::convert(cast, &values, &mut codes).unwrap()).unwrap();
-        assert_eq!(codes[2_500_001], 0x44);
-        assert!(matches!(device.fallback(), Some(Error::Mismatch { index: 2_500_001, .. })));
-    }
+    let (device, mut codes) = (Device::from(gpu).or_cpu(), vec![0u8; values.len()]);
+    device.run(Job::convert(cast, &values, &mut codes).unwrap()).unwrap();
+    assert_eq!(codes[2_500_001], 0x44);
+    assert!(matches!(device.fallback(), Some(Error::Mismatch { index: 2_500_001, .. })));
 }
 
 #[test]
 fn a_shader_that_does_not_compile_is_an_error() {
-    for gpu in tampered(|source| source + "not WGSL") {
-        let result = gpu.convert_to_vec::<u8>(Cast::to(Format::BFLOAT16), &[1.0f32]);
-        assert!(matches!(result, Err(Error::Gpu { .. })));
+    let gpu = tampered(|_, source| source + "not WGSL");
+    let result = gpu.convert_to_vec::<u8>(Cast::to(Format::BFLOAT16), &[1.0f32]);
+    assert!(matches!(result, Err(Error::Gpu { .. })));
+    let operation = Operation::convert(Cast::to(Format::BFLOAT16), Format::FLOAT32, 8);
+    assert!(matches!(prepare(&gpu, operation, false), Err(Error::Gpu { .. })));
+}
+
+fn prepare(gpu: &Gpu, operation: Operation, counts: bool) -> Result<Prepared> {
+    let sizes = [operation.input_bytes(), operation.output_bytes(), operation.scales_bytes(), 48];
+    let [input, output, scales, state] = sizes.map(|size| {
+        let (contents, usage) = (&vec![0; size as usize + 4], wgpu::BufferUsages::STORAGE);
+        gpu.device().create_buffer_init(&wgpu::util::BufferInitDescriptor {
+            label: None,
+            contents,
+            usage,
+        })
+    });
+    let buffers = Buffers::new(input.slice(..), output.slice(..))
+        .scales(scales.slice(..))
+        .state(state.slice(..));
+    gpu.prepare(operation, if counts { buffers.count_losses() } else { buffers })
+}
+
+#[test]
+fn prepare_catches_a_fault_in_every_stage() {
+    let (f32, bf16, fp8) = (Format::FLOAT32, Format::BFLOAT16, Cast::to(Format::FLOAT8_E4M3FN));
+    let (even, odd) = (Shape::new(64, 256), Shape::new(7, 333));
+    let quantize = |scheme, shape| Operation::quantize(scheme, bf16, shape);
+    let delayed = quantize(Scheme::FP8_TENSOR.scaling(Scaling::Delayed), even);
+    let three = ("nc_flag(result, !nothing)", "result ^ u32(code == 0x40400000u)");
+    let never_settles = ("while mapped.doubts != 0u", "while mapped.doubts == 0x12345u");
+    let skips_an_element =
+        ("amax = unit_amax(unit, load_unit(unit));", "amax = unit_amax(unit, load_unit(0u));");
+    let faults = [
+        ("convert", Operation::convert(fp8, f32, 4096), three),
+        ("convert_tail", Operation::convert(fp8, f32, 4097), three),
+        ("convert_tail", Operation::convert(fp8, f32, 1), three),
+        // One driver missed every overflow from float64, and only in kernels that count nothing.
+        (
+            "convert",
+            Operation::convert(Cast::to(f32), Format::FLOAT64, 64),
+            ("(finite & too_large) | number.infinite", "number.infinite"),
+        ),
+        ("fused", quantize(Scheme::FP8_ROW, even), never_settles),
+        (
+            "fused",
+            quantize(Scheme::FP8_BLOCK, Shape::new(256, 256)),
+            ("if TURNS > 1u {", "if false {"),
+        ),
+        ("apply", quantize(Scheme::FP8_ROW, odd), never_settles),
+        ("apply_tail", quantize(Scheme::FP8_ROW, odd), never_settles),
+        ("apply", Operation::dequantize(Scheme::MXFP4, bf16, even), never_settles),
+        ("maxima", quantize(Scheme::NVFP4, even), skips_an_element),
+        ("maxima_tail", quantize(Scheme::FP8_ROW, odd), skips_an_element),
+        (
+            "clear",
+            quantize(Scheme::FP8_ROW, odd),
+            ("id.x < parameters.blocks", "id.x + 1u < parameters.blocks"),
+        ),
+        ("scales", quantize(Scheme::MXFP4, odd), ("8u * (block - first)", "0u")),
+        (
+            "prologue",
+            quantize(Scheme::NVFP4, even),
+            ("nc_tensor_scale(amax, SCHEME)", "nc_tensor_scale(amax + 9u, SCHEME)"),
+        ),
+        ("prologue", delayed, ("if RECORDS_AMAX { atomicStore", "if false { atomicStore")),
+        (
+            "epilogue",
+            delayed,
+            ("!nc_is_usable(atomicLoad(&state.amax))", "atomicLoad(&state.amax) == 0u"),
+        ),
+    ];
+    for (name, operation, (old, new)) in faults {
+        let gpu = tampered(
+            move |kernel, source| {
+                if kernel.name() == name { replace(&source, old, new) } else { source }
+            },
+        );
+        for _ in 0..2 {
+            let outcome = prepare(&gpu, operation, false).map(drop);
+            assert!(
+                matches!(outcome, Err(Error::Mismatch { probe: Some(_), .. })),
+                "{name}, {old}: {outcome:?}"
+            );
+            assert!(outcome.unwrap_err().to_string().contains("Please report it"));
+        }
+        prepare(&gpu.cross_check(Check::Off), operation, false).unwrap();
     }
 }
 
-/// Swaps in floats that err as far as WGSL allows, times `EXCESS`: upward, downward, or by turns.
-fn with_worst_floats<const DIRECTION: u32, const EXCESS: u32>(source: String) -> String {
-    let constants = format!("const DIRECTION = {DIRECTION}u;\nconst EXCESS = {EXCESS}u;\n");
-    replace(&source, FLOATS, &(constants + include_str!("../../tests/gpu/worst_floats.wgsl")))
+#[test]
+fn prepare_catches_a_counter_that_does_not_carry() {
+    let gpu = tampered(|_, source| replace(&source, "before + total < total", "false"));
+    let operation = Operation::convert(Cast::to(Format::FLOAT8_E4M3FN), Format::FLOAT32, 64);
+    assert!(matches!(
+        prepare(&gpu, operation, true),
+        Err(Error::Mismatch { what: "overflow count", .. })
+    ));
+}
+
+#[test]
+fn update_tests_a_new_kernel_and_keeps_the_old_operation_if_it_is_wrong() {
+    let gpu = tampered(|kernel, source| match kernel.name().as_str() {
+        "convert_tail" => wrong_about_three(kernel, source),
+        _ => source,
+    });
+    let of_length = |len| Operation::convert(Cast::to(Format::FLOAT8_E4M3FN), Format::FLOAT32, len);
+    let mut prepared = prepare(&gpu, of_length(64), false).unwrap();
+    assert!(matches!(prepared.update(of_length(63)), Err(Error::Mismatch { .. })));
+    assert!(matches!(
+        pollster::block_on(prepared.update_async(of_length(63))),
+        Err(Error::Mismatch { .. })
+    ));
+    prepared.set_seed(1).unwrap();
+}
+
+#[test]
+fn a_kernel_is_compiled_and_tested_once() {
+    let compiles = Arc::new(AtomicUsize::new(0));
+    let counter = compiles.clone();
+    let gpu = tampered(move |_, source| {
+        counter.fetch_add(1, Ordering::Relaxed);
+        source
+    });
+    let submissions = || format!("{:?}", gpu.queue().submit([]));
+    let of_rows = |rows| Operation::quantize(Scheme::MXFP8, Format::BFLOAT16, Shape::new(rows, 64));
+    let number =
+        |text: String| text.replace(|c: char| !c.is_ascii_digit(), "").parse::<u64>().unwrap();
+    let mut submitted = Vec::new();
+    for rows in [8, 8, 100] {
+        let before = number(submissions());
+        prepare(&gpu, of_rows(rows), false).unwrap();
+        submitted.push(number(submissions()) > before + 1);
+    }
+    assert_eq!((submitted, compiles.load(Ordering::Relaxed)), (vec![true, false, false], 1));
+}
+
+/// A device whose floats err as far as WGSL allows, times `excess`. The `direction` is 0 for
+/// upward, 1 for downward and 2 for by turns.
+fn with_worst_floats(direction: u32, excess: u32) -> Device {
+    let constants = format!("const DIRECTION = {direction}u;\nconst EXCESS = {excess}u;\n");
+    let floats = constants + include_str!("../../tests/gpu/worst_floats.wgsl");
+    tampered(move |_, source| replace(&source, FLOATS, &floats)).into()
 }
 
 /// Whether an operation's kernels use floats for more than decoding.
@@ -74,9 +213,7 @@ fn estimates(operation: &Operation) -> bool {
 
 #[test]
 fn the_worst_floats_that_wgsl_allows_change_no_bit() {
-    // The floats are emulated, so one adapter says as much as all.
-    let worlds = [with_worst_floats::<0, 1>, with_worst_floats::<1, 1>, with_worst_floats::<2, 1>];
-    let devices = worlds.map(|world| Device::from(tampered(world).remove(0)));
+    let devices = [0, 1, 2].map(|direction| with_worst_floats(direction, 1));
     for case in suite().map(Result::unwrap).filter(|case| estimates(&case.operation)) {
         let operation = case.operation;
         for device in &devices[if operation.scheme().is_some() { 0..2 } else { 2..3 }] {
@@ -87,7 +224,7 @@ fn the_worst_floats_that_wgsl_allows_change_no_bit() {
 
 #[test]
 fn floats_worse_than_that_are_noticed() {
-    let device = Device::from(tampered(with_worst_floats::<0, 16>).remove(0));
     let operation = Operation::quantize(Scheme::NVFP4, Format::FLOAT32, Shape::new(64, 64));
-    assert!(matches!(Case::new(operation, 2).unwrap().check(&device), Err(Error::Mismatch { .. })));
+    let outcome = Case::new(operation, 2).unwrap().check(&with_worst_floats(0, 16));
+    assert!(matches!(outcome, Err(Error::Mismatch { .. })));
 }

@@ -6,7 +6,7 @@ use wgpu::{BufferUsages as Usages, MapMode};
 
 use super::Gpu;
 use super::pipelines::Steps;
-use super::wait::{Mapping, Wait};
+use super::wait::{Mapping, Submission, Wait};
 use crate::Result;
 use crate::wgsl::{Binding, Dispatch, Role, State};
 
@@ -109,8 +109,8 @@ pub(super) struct Rig {
 pub(super) struct Flight {
     up: wgpu::Buffer,
     down: wgpu::Buffer,
-    submission: wgpu::SubmissionIndex,
-    mappings: [Mapping; 2],
+    submission: Submission,
+    mappings: Vec<Mapping>,
     stamp: u64,
     output: Range<u64>,
     scales: Range<u64>,
@@ -204,7 +204,8 @@ impl Rig {
             Some(last) if last.0 == trip.dispatches && last.1 == buffers => last,
             _ => {
                 let find = |b: &Binding| (buffer(b.role), offset(b.role, b.range.start));
-                (trip.dispatches.to_vec(), buffers.clone(), gpu.bind(trip.dispatches, find)?)
+                let steps = gpu.bind(trip.dispatches, &gpu.pipelines(trip.dispatches), find)?;
+                (trip.dispatches.to_vec(), buffers.clone(), steps)
             }
         };
         self.last.insert(last).2.record(&mut encoder);
@@ -224,10 +225,9 @@ impl Rig {
         }
         encoder.copy_buffer_to_buffer(buffer(Role::State), 0, &down, 0, State::BYTES);
         encoder.copy_buffer_to_buffer(buffer(Role::Scratch), 0, &down, SCRATCH, 4);
-        let submission = gpu.queue().submit([encoder.finish()]);
-        let submission = submission
-            .ok_or_else(|| gpu.failure("the work was refused; the device may be lost"))?;
-        let mappings = [Mapping::start(&up, MapMode::Write), Mapping::start(&down, MapMode::Read)];
+        let submission = gpu.submit(encoder)?;
+        let mappings =
+            vec![Mapping::start(&up, MapMode::Write), Mapping::start(&down, MapMode::Read)];
         Ok(Flight { up, down, submission, mappings, stamp: cargo.stamp, output, scales })
     }
 

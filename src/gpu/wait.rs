@@ -17,6 +17,9 @@ pub(super) enum Wait {
     Yield,
 }
 
+/// What to wait for. A browser does not number its submissions.
+pub(super) type Submission = Option<SubmissionIndex>;
+
 type Outcome = std::result::Result<(), String>;
 
 /// Runs `work`, and turns a panic into its message. wgpu panics if the device is lost while it
@@ -48,18 +51,21 @@ impl Mapping {
 }
 
 impl Gpu {
+    pub(super) fn submit(&self, encoder: wgpu::CommandEncoder) -> Result<Submission> {
+        let submission = self.queue().submit([encoder.finish()]);
+        if submission.is_none() && self.shared.info.backend != wgpu::Backend::BrowserWebGpu {
+            return Err(self.failure("the work was refused; the device may be lost"));
+        }
+        Ok(submission)
+    }
+
     /// Has the device work through `submission`, which ends the mappings one way or another.
     #[cfg(not(target_family = "wasm"))]
-    fn drive(
-        &self,
-        submission: SubmissionIndex,
-        mappings: &[Mapping; 2],
-        wait: Wait,
-    ) -> Result<()> {
+    fn drive(&self, submission: Submission, mappings: &[Mapping], wait: Wait) -> Result<()> {
         let device = self.device().clone();
-        let senders = mappings.each_ref().map(|mapping| mapping.sender.clone());
+        let senders: Vec<_> = mappings.iter().map(|mapping| mapping.sender.clone()).collect();
         let poll = move || {
-            let until = wgpu::PollType::Wait { submission_index: Some(submission), timeout: None };
+            let until = wgpu::PollType::Wait { submission_index: submission, timeout: None };
             let polled = surviving(|| device.poll(until).map_err(|error| error.to_string()));
             if let Err(cause) = polled.flatten() {
                 senders.iter().for_each(|sender| drop(sender.send(Err(cause.clone()))));
@@ -76,15 +82,15 @@ impl Gpu {
 
     /// The browser drives its device itself.
     #[cfg(target_family = "wasm")]
-    fn drive(&self, _: SubmissionIndex, _: &[Mapping; 2], _: Wait) -> Result<()> {
+    fn drive(&self, _: Submission, _: &[Mapping], _: Wait) -> Result<()> {
         Ok(())
     }
 
     /// Waits until `submission` is done and the buffers are mapped, or the device is lost.
     pub(super) async fn finish(
         &self,
-        submission: SubmissionIndex,
-        mappings: [Mapping; 2],
+        submission: Submission,
+        mappings: Vec<Mapping>,
         wait: Wait,
     ) -> Result<()> {
         self.drive(submission, &mappings, wait)?;

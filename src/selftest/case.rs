@@ -111,7 +111,7 @@ impl Case {
         Some((pack(scheme.scale.format(), &scales), outer))
     }
 
-    fn job<'a>(&'a self, output: &'a mut [u8]) -> Job<'a> {
+    pub(crate) fn job<'a>(&'a self, output: &'a mut [u8]) -> Job<'a> {
         let scales =
             self.scales.as_ref().map_or(Scales::None, |(s, outer)| Scales::Read(s, *outer));
         Job { operation: self.operation, input: Some(&self.input), output, scales, complex: false }

@@ -3,7 +3,7 @@
 use crate::job::Scales;
 use crate::random::Key;
 use crate::reference::{self, Exact};
-use crate::{Cast, Format, Job, Operation, Overflow, Rounding, Scheme, packing};
+use crate::{Block, Cast, Format, Job, Operation, Overflow, Rounding, Scheme, Shape, packing};
 
 /// A seeded stream of random numbers.
 pub(super) struct Dice(Key, u32);
@@ -87,17 +87,14 @@ pub(super) fn boundaries(from: Format, to: Format, limit: u64, dice: &mut Dice) 
 /// or huge. Other seeds keep all blocks within a few binades, as real tensors do.
 pub(super) fn awkward_blocks(operation: Operation, scheme: Scheme, seed: u64) -> Vec<u64> {
     let (format, shape, mut dice) = (operation.values, operation.shape, Dice::new(seed));
-    let code_near = |value: f64, steps: i64| {
-        near(format, Exact::decode(Format::FLOAT64, value.to_bits()), steps)
-    };
-    let size = |code: u64| Exact::decode(format, code).to_f64().abs();
     let base = 116 + dice.below(14);
     let maxima: Vec<u64> = (0..scheme.scales_shape(shape).elements())
-        .map(|_| {
+        .map(|block| {
             let mantissa = [0, 0x60_0000, 0x40_0000, 0x7F_FFFF].get(dice.below(12) as usize);
             let mantissa = mantissa.copied().unwrap_or(dice.below(1 << 23));
             let bits = match (seed, dice.below(16)) {
                 (0, 0) => 0x7FC0_0000,
+                (0, _) if block == 0 => 0x7FC0_0000,
                 (0, 1) => 0x7F80_0000,
                 (0 | 1, 2) => 0,
                 (0 | 1, 3) => mantissa >> dice.below(23),
@@ -110,35 +107,65 @@ pub(super) fn awkward_blocks(operation: Operation, scheme: Scheme, seed: u64) ->
         })
         .collect();
 
-    let block_of = |at: u64| reference::block_of(shape, scheme, at);
-    let flat: Vec<_> = (0..shape.elements()).map(|at| maxima[block_of(at)]).collect();
-    let (input, scales) = (pack(format, &flat), Scales::None);
-    let job = Job { operation, input: Some(&input), output: &mut [], scales, complex: false };
-    let (scales, tensor_scale) = reference::scales(&job);
+    let divisors = divisors(scheme, format, &maxima);
+
+    // The CPU kernels round the products, as the reference would take longer than a compile.
+    let quotients: Vec<f64> = (0..2 << scheme.element.bits())
+        .map(|halves: u64| stepped(scheme.element, halves / 2, (halves % 2).into()).to_f64())
+        .collect();
+    let blocks: Vec<_> =
+        (0..shape.elements()).map(|at| reference::block_of(shape, scheme, at)).collect();
+    let product = |&block: &usize| match quotients[dice.below(quotients.len() as u64) as usize]
+        * divisors[block]
+    {
+        product if product.is_nan() => 0.0,
+        product => product,
+    };
+    let products: Vec<f64> = blocks.iter().map(product).collect();
+    let cut = Cast::to(format).rounding(Rounding::TowardZero).overflow(Overflow::Saturate);
+    let (products, _) =
+        crate::convert_to_vec::<u8>(cut, &products).expect("every number has a code");
 
     // Each block's largest value goes in one place, so that a kernel that skips any place is caught.
     let (mut holder, mut seen) = (vec![0; maxima.len()], vec![0; maxima.len()]);
-    let mut codes: Vec<_> = (0..shape.elements())
-        .map(|at| {
-            let block = block_of(at);
+    let float = format.as_float().expect("a scheme takes floats");
+    let size =
+        |code: u64| if float.is_nan(code) { u64::MAX } else { code & float.magnitude_mask() };
+    let zeros = [false, true]
+        .map(|negative| near(format, Exact::Finite { negative, significand: 0, exponent: 0 }, 0));
+    let mut codes: Vec<_> = (0..)
+        .zip(blocks)
+        .map(|(at, block): (u64, usize)| {
             seen[block] += 1;
             if dice.below(seen[block]) == 0 {
                 holder[block] = at as usize;
             }
-            let element = dice.below(1 << scheme.element.bits());
-            let quotient = stepped(scheme.element, element, dice.below(2).into()).to_f64();
-            let divisor = reference::divisor(scheme, scales[block], tensor_scale);
             let code = match dice.below(8) {
                 0 => dice.bits(),
-                _ => code_near(quotient * f64::from(divisor), dice.below(4) as i64 - 1),
+                _ => (packing::read(&products, format.storage_bits(), at) + dice.below(4))
+                    .wrapping_sub(1),
             };
-            let within = size(code) <= size(maxima[block]).min(f32::MAX.into());
-            if within { code } else { code_near(if at % 2 == 0 { 0.0 } else { -0.0 }, 0) }
+            let within = size(code) <= size(maxima[block]).min(float.largest_code());
+            if within { code } else { zeros[at as usize % 2] }
         })
         .collect();
-    let sign = format.as_float().map_or(0, |float| float.sign_bit());
     for (at, amax) in holder.into_iter().zip(maxima) {
-        codes[at] = amax | if amax == 0 { 0 } else { dice.bits() & sign };
+        codes[at] = amax | if amax == 0 { 0 } else { dice.bits() & float.sign_bit() };
     }
     codes
+}
+
+/// What each block is divided by, given the codes of the blocks' largest magnitudes.
+fn divisors(scheme: Scheme, format: Format, maxima: &[u64]) -> Vec<f64> {
+    let (one_each, shape) = (scheme.block(Block::new(1, 1)), Shape::new(1, maxima.len() as u64));
+    let (operation, input) = (Operation::quantize(one_each, format, shape), pack(format, maxima));
+    let job = Job {
+        operation,
+        input: Some(&input),
+        output: &mut [],
+        scales: Scales::None,
+        complex: false,
+    };
+    let (scales, tensor_scale) = reference::scales(&job);
+    scales.into_iter().map(|scale| reference::divisor(scheme, scale, tensor_scale).into()).collect()
 }

@@ -32,6 +32,41 @@ impl Blocks {
         }
     }
 
+    /// The same tensor as one block.
+    pub(super) fn whole_tensor(self) -> Self {
+        Self::new(self.shape, Block::TENSOR)
+    }
+
+    /// Blocks that suit the same kernels as these, in a tensor of about `elements`, or of a few
+    /// blocks if that is more. Large blocks shrink too, unless `keep_block`.
+    ///
+    /// Every extent keeps its remainder by the largest unit, so units lie in blocks as they did.
+    #[cfg(feature = "gpu")]
+    pub(super) fn resized(self, elements: u64, keep_block: bool) -> (Self, Shape, Block) {
+        const LARGEST_UNIT: u64 = 32;
+        const WIDE_BLOCK: u64 = 256;
+        let at_least =
+            |least: u64, like: u64, period: u64| least.next_multiple_of(period) + like % period;
+        let Self { shape, mut block } = self;
+        if !keep_block {
+            let columns = at_least(WIDE_BLOCK, block.columns, LARGEST_UNIT);
+            block = Block::new(block.rows.min(3), block.columns.min(columns));
+        }
+        let shape = if shape.rows == 1 {
+            let least = elements.max(block.columns * 5 / 2);
+            Shape::new(1, at_least(least, shape.columns, LARGEST_UNIT))
+        } else {
+            let columns = at_least(block.columns + 1, shape.columns, LARGEST_UNIT);
+            let period = LARGEST_UNIT.unbounded_shr(columns.trailing_zeros()).max(1);
+            let least = (elements / columns).max(block.rows + 1);
+            Shape::new(at_least(least, shape.rows, period), columns)
+        };
+        if !keep_block && self.arrangement() == Arrangement::OneBlock {
+            block.columns = shape.columns;
+        }
+        (Self { shape, block }, shape, block)
+    }
+
     pub(super) fn check(self) -> Result<()> {
         let extent = match self.arrangement() {
             Arrangement::OneBlock => 0,

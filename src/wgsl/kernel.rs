@@ -68,6 +68,11 @@ impl Scaled {
         !self.dequantizes && self.origin != Origin::Stored
     }
 
+    /// One-byte scales are stored a word at a time, so a workgroup and a window hold four blocks.
+    pub fn blocks_written_together(self) -> u32 {
+        if self.writes_scales() { 32 / self.scale.format().bits() } else { 1 }
+    }
+
     pub fn is_nvfp4(self) -> bool {
         self.scale == Scale::Nvfp4
     }
@@ -130,6 +135,7 @@ pub(super) enum Stage {
     Scales,
     Clear,
     Prologue,
+    Epilogue,
 }
 
 /// One compute shader. Equal kernels have equal text, so this is a key for a pipeline cache.
@@ -171,6 +177,7 @@ impl Kernel {
             Stage::Scales => "scales",
             Stage::Clear => "clear",
             Stage::Prologue => "prologue",
+            Stage::Epilogue => "epilogue",
         };
         format!("{stage}{}", if self.ragged { "_tail" } else { "" })
     }
@@ -198,7 +205,7 @@ impl Kernel {
         let reads_scratch = (finds_scales && is(Scaled::measures_blocks))
             || (stage == Stage::Prologue && is(|s| s.is_nvfp4() && s.origin == Origin::Measured));
         let has_state = self.tallies()
-            || stage == Stage::Prologue
+            || matches!(stage, Stage::Prologue | Stage::Epilogue)
             || ((finds_scales || is_fused) && is(|s| s.is_nvfp4() || s.origin == Origin::Delayed));
         let reads_input = self.writes_output() || stage == Stage::Maxima;
         [

@@ -8,8 +8,11 @@ mod constants;
 #[cfg(feature = "files")]
 mod json;
 mod kernel;
+mod passes;
 mod plan;
 mod planner;
+#[cfg(feature = "gpu")]
+mod probe;
 mod source;
 mod unrolled;
 

@@ -6,6 +6,7 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use super::kernel::{Kernel, Role};
+use super::passes::Pass;
 use crate::Losses;
 
 /// What a device allows. The default is WebGPU's.
@@ -57,7 +58,7 @@ pub struct State {
     /// NVFP4's outer scale: written by quantizing, and read by dequantizing and with supplied scales.
     pub tensor_scale: f32,
     working: [u32; 2],
-    counters: [[u32; 2]; 4],
+    pub(crate) counters: [[u32; 2]; 4],
 }
 
 impl State {
@@ -138,8 +139,9 @@ impl Dispatch {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Plan {
-    /// None, for an empty tensor.
+    /// The dispatches, in order. An empty tensor may need none.
     pub dispatches: Vec<Dispatch>,
+    pub(super) passes: Vec<Pass>,
 }
 
 impl Plan {

@@ -1,9 +1,10 @@
-//! Choosing an operation's kernels, and cutting the tensor into windows that the device can bind.
+//! Cutting each pass of an operation into windows that the device can bind.
 
 use std::ops::Range;
 
 use super::blocks::Blocks;
-use super::kernel::{Arrangement, Kernel, Origin, Role, Scaled, Stage, Work};
+use super::kernel::{Kernel, Role, Scaled, Stage};
+use super::passes::{Chooser, Pass};
 use super::plan::{Binding, Dispatch, Limits, Options, Parameters, Plan, State};
 use crate::random::Key;
 use crate::{Block, Error, Format, Operation, Result, Scaling};
@@ -12,18 +13,14 @@ use crate::{Block, Error, Format, Operation, Result, Scaling};
 const MAX_WINDOW: u64 = 1 << 28;
 /// Keeps a plan's size in proportion to any buffer that exists.
 const MAX_DISPATCHES: usize = 1 << 16;
-/// A fused invocation takes at most this many units; larger blocks get more threads from two passes.
-const MAX_TURNS: u64 = 8;
 
 impl Plan {
     /// Plans `operation`. Fails if it is not valid, or if the limits leave no room for it.
     pub fn new(operation: Operation, options: Options) -> Result<Self> {
-        let mut planner = Planner::new(operation, options)?;
-        match planner.base.work {
-            Work::Cast { .. } => planner.sweep(Stage::Convert, planner.blocks)?,
-            Work::Scaled(scaled) => planner.scaled(scaled)?,
-        }
-        Ok(Self { dispatches: planner.dispatches })
+        let planner = Planner::checked(operation, options.limits)?;
+        let chooser = Chooser::new(planner.operation, planner.blocks, options)?;
+        // A fused pass binds whole blocks, for which the limits may leave no room.
+        planner.clone().plan(chooser.passes(true)).or_else(|_| planner.plan(chooser.passes(false)))
     }
 
     /// Leaves the largest magnitude of `len` elements in the first word of the scratch buffer.
@@ -31,20 +28,21 @@ impl Plan {
     pub(crate) fn amax(format: Format, len: u64, limits: Limits) -> Result<Self> {
         use crate::{Scheme, Shape};
         let operation = Operation::quantize(Scheme::FP8_TENSOR, format, Shape::new(1, len));
-        let mut planner = Planner::new(operation, Options { limits, ..Options::default() })?;
-        planner.measure(planner.blocks)?;
-        Ok(Self { dispatches: planner.dispatches })
+        let planner = Planner::checked(operation, limits)?;
+        let chooser =
+            Chooser::new(operation, planner.blocks, Options { limits, ..Options::default() })?;
+        planner.plan(chooser.measure(true).into())
     }
 }
 
-struct Planner {
-    operation: Operation,
+#[derive(Clone)]
+pub(super) struct Planner {
+    pub operation: Operation,
+    pub blocks: Blocks,
     limits: Limits,
-    blocks: Blocks,
-    /// What all the plan's kernels share.
-    base: Kernel,
+    /// What all the dispatches are told.
     shared: Parameters,
-    dispatches: Vec<Dispatch>,
+    pub dispatches: Vec<Dispatch>,
 }
 
 fn split(value: u64) -> [u32; 2] {
@@ -52,20 +50,12 @@ fn split(value: u64) -> [u32; 2] {
 }
 
 impl Planner {
-    fn new(operation: Operation, options: Options) -> Result<Self> {
+    pub fn checked(operation: Operation, limits: Limits) -> Result<Self> {
         operation.check()?;
-        let mut operation = operation.on_parts();
-        let (work, limits) = (Work::of(&operation), options.limits);
-        let (input, output) = (operation.input_format(), operation.output_format());
+        let operation = operation.on_parts();
         let refuse = |why: &str| Err(Error::Unsupported(why.to_owned()));
         if operation.elements() == u64::MAX {
             return refuse("the tensor has more elements than 64 bits count");
-        }
-        if options.in_place && input.storage_bits() != output.storage_bits() {
-            return refuse("only an operation whose input and output are as wide can run in place");
-        }
-        if options.record_amax && !matches!(work, Work::Scaled(scaled) if scaled.quantizes) {
-            return refuse("only quantizing records an amax");
         }
         if limits.workgroup_size < 8
             || limits.workgroups == 0
@@ -75,150 +65,73 @@ impl Planner {
                 "the limits need 8 invocations in a workgroup and a power-of-two alignment",
             );
         }
+        let block = operation.scheme().map_or(Block::TENSOR, |scheme| scheme.block);
+        let blocks = Blocks::new(operation.shape, block);
+        blocks.check().map(|()| Self::new(operation, blocks, limits))
+    }
+
+    pub fn new(mut operation: Operation, blocks: Blocks, limits: Limits) -> Self {
         let scaling = operation.scheme().map(|scheme| scheme.scaling);
         let shared = Parameters {
             key: Key::new(*operation.stream_mut().0).0,
             amax: if let Some(Scaling::Amax(amax)) = scaling { amax.to_bits() } else { 0 },
             ..Parameters::default()
         };
-        let is_delayed = matches!(work, Work::Scaled(scaled) if scaled.origin == Origin::Delayed);
-        let base = Kernel {
-            stage: Stage::Convert,
-            work,
-            input,
-            output,
-            workgroup: 1 << limits.workgroup_size.min(256).ilog2(),
-            unit: 1,
-            ragged: false,
-            arrangement: Arrangement::OneBlock,
-            straddles: false,
-            pairs_random_bits: false,
-            counts: options.count_losses,
-            records_amax: options.record_amax || is_delayed,
-            in_place: options.in_place,
-            shared_buffer: options.shared_buffer,
-        };
-        let block = operation.scheme().map_or(Block::TENSOR, |scheme| scheme.block);
-        let blocks = Blocks::new(operation.shape, block);
-        blocks.check()?;
-        Ok(Self { operation, limits, blocks, base, shared, dispatches: Vec::new() })
+        Self { operation, blocks, limits, shared, dispatches: Vec::new() }
     }
 
-    fn scaled(&mut self, scaled: Scaled) -> Result<()> {
-        let finds_tensor_scale = scaled.is_nvfp4() && scaled.origin != Origin::Stored;
-        if finds_tensor_scale && scaled.origin == Origin::Measured {
-            self.measure(Blocks::new(self.operation.shape, Block::TENSOR))?;
-        }
-        if finds_tensor_scale || self.base.records_amax {
-            self.on_blocks(Kernel { stage: Stage::Prologue, workgroup: 1, ..self.base }, 1)?;
-        }
-        if scaled.measures_blocks() {
-            if self.fuse(scaled) {
-                return Ok(());
-            }
-            self.measure(self.blocks)?;
-        }
-        if scaled.writes_scales() {
-            let unit = 32 / scaled.scale.format().bits();
-            self.on_blocks(
-                Kernel { stage: Stage::Scales, unit, ..self.base },
-                self.blocks.count(),
-            )?;
-        }
-        self.sweep(Stage::Apply, self.blocks)
-    }
-
-    /// Leaves each block's largest magnitude in the scratch buffer.
-    fn measure(&mut self, blocks: Blocks) -> Result<()> {
-        self.on_blocks(Kernel { stage: Stage::Clear, ..self.base }, blocks.count().max(1))?;
-        self.sweep(Stage::Maxima, blocks)
-    }
-
-    /// The fewest elements that fill whole items of `item_bits`, in the input and in the output.
-    fn unit_filling(&self, item_bits: u32) -> u32 {
-        let unit = |format: Format| (item_bits >> format.storage_bits().trailing_zeros()).max(1);
-        unit(self.base.input).max(unit(self.base.output))
-    }
-
-    /// The best unit that divides `grain`, if any does: one of whole 16-byte items, and large
-    /// enough to spread the cost of a scale or of a round trip's table.
-    fn unit_within(&self, grain: u64) -> Option<u32> {
-        let widest = self.base.input.storage_bits().max(self.base.output.storage_bits());
-        let is_plain = matches!(self.base.work, Work::Cast { round_trip: false, .. });
-        let spread = if is_plain { 1 } else { 512 / widest };
-        let (least, best) = (self.unit_filling(32), self.unit_filling(128).max(spread));
-        let best = 1 << best.min(1024 / widest).min(32).max(least).ilog2();
-        Some(grain.min(best) as u32).filter(|&unit| unit >= least)
-    }
-
-    fn on_units(&self, stage: Stage, unit: u32, arrangement: Arrangement) -> Kernel {
-        let starts_even = unit > 1 && self.operation.first_index().is_multiple_of(unit.into());
-        let pairs_random_bits = starts_even && self.base.work.is_stochastic();
-        Kernel { stage, unit, arrangement, pairs_random_bits, ..self.base }
-    }
-
-    /// Runs a stage over all the elements: the whole units, and then what is left.
-    fn sweep(&mut self, stage: Stage, blocks: Blocks) -> Result<()> {
-        let aligned = self.unit_within(blocks.grain());
-        // A unit that straddles blocks is fast only while it lies in two.
-        let straddling = || self.unit_within(1 << blocks.width().ilog2());
-        let unit = aligned.or_else(straddling).unwrap_or(self.unit_filling(32));
-        let kernel = |unit, ragged| Kernel {
-            ragged,
-            straddles: aligned.is_none(),
-            ..self.on_units(stage, unit, blocks.arrangement())
-        };
-        let (bulk, tail) = (kernel(unit, false), kernel(self.unit_filling(32), true));
+    fn plan(mut self, passes: Vec<Pass>) -> Result<Plan> {
         let len = self.operation.elements();
-        let whole = len - len % u64::from(unit);
-        for (kernel, elements) in [(bulk, 0..whole), (tail, whole..len)] {
-            let per_workgroup = u64::from(kernel.unit * kernel.workgroup);
-            self.cover(elements, kernel.unit.into(), |planner, window| {
-                let workgroups = (window.end - window.start).div_ceil(per_workgroup);
-                planner.dispatch(kernel, blocks, &window, blocks.touched_by(&window), workgroups)
-            })?;
+        for &pass in &passes {
+            self.add(pass, len - len % u64::from(pass.kernel.unit))?;
         }
-        Ok(())
+        Ok(Plan { dispatches: self.dispatches, passes })
     }
 
-    /// Plans a single pass, if each block is whole units and suits a workgroup. Says whether it did.
-    fn fuse(&mut self, scaled: Scaled) -> bool {
-        let (blocks, len) = (self.blocks, self.operation.elements());
-        let Some(unit) = self.unit_within(blocks.grain().min(1 << len.trailing_zeros().min(32)))
-        else {
-            return false;
-        };
-        // One-byte scales are written four at a time, so a workgroup and a window hold four blocks.
-        let together = if scaled.writes_scales() { 32 / scaled.scale.format().bits() } else { 1 };
-        let units = blocks.size().div_ceil(unit.into());
-        let largest = 1 << self.limits.workgroup_size.min(512).ilog2();
-        let team = units.min((largest / together).into()).next_power_of_two() as u32;
-        let turns = units.div_ceil(team.into());
-        if turns > MAX_TURNS {
-            return false;
+    /// Adds the dispatches of `pass`. Its tail kernel, if it has one, starts at `tail_start`.
+    pub fn add(&mut self, pass: Pass, tail_start: u64) -> Result<()> {
+        let (kernel, len) = (pass.kernel, self.operation.elements());
+        let blocks = if pass.whole_tensor { self.blocks.whole_tensor() } else { self.blocks };
+        match kernel.stage {
+            Stage::Prologue | Stage::Epilogue => self.over_blocks(kernel, 1),
+            Stage::Clear => self.over_blocks(kernel, blocks.count().max(1)),
+            Stage::Scales => self.over_blocks(kernel, blocks.count()),
+            Stage::Fused { team, .. } => self.over_teams(kernel, team),
+            Stage::Convert | Stage::Apply | Stage::Maxima => {
+                self.over_elements(kernel, blocks, 0..tail_start)?;
+                pass.tail.map_or(Ok(()), |tail| self.over_elements(tail, blocks, tail_start..len))
+            }
         }
-        let workgroup = if team >= 64 { team * together } else { self.base.workgroup };
-        let arrangement = match blocks.arrangement() {
-            Arrangement::OneBlock => Arrangement::Runs,
-            other => other,
-        };
-        let stage = Stage::Fused { team, turns: turns.min(3) as u32 };
-        let kernel = Kernel { workgroup, ..self.on_units(stage, unit, arrangement) };
-        let before = self.dispatches.len();
+    }
+
+    fn over_elements(
+        &mut self,
+        kernel: Kernel,
+        blocks: Blocks,
+        elements: Range<u64>,
+    ) -> Result<()> {
+        let per_workgroup = u64::from(kernel.unit * kernel.workgroup);
+        self.cover(elements, kernel.unit.into(), |planner, window| {
+            let workgroups = (window.end - window.start).div_ceil(per_workgroup);
+            planner.dispatch(kernel, blocks, &window, blocks.touched_by(&window), workgroups)
+        })
+    }
+
+    /// Runs a kernel that gives each block a team of invocations.
+    fn over_teams(&mut self, kernel: Kernel, team: u32) -> Result<()> {
+        let (blocks, together) =
+            (self.blocks, kernel.scaled().map_or(1, Scaled::blocks_written_together));
         let step = blocks.band().0.saturating_mul(together.into());
-        let covered = self.cover(0..len, step, |planner, window| {
+        self.cover(0..self.operation.elements(), step, |planner, window| {
             let touched = blocks.touched_by(&window);
-            let workgroups = (touched.end - touched.start).div_ceil((workgroup / team).into());
+            let workgroups =
+                (touched.end - touched.start).div_ceil((kernel.workgroup / team).into());
             planner.dispatch(kernel, blocks, &window, touched, workgroups)
-        });
-        if covered.is_err() {
-            self.dispatches.truncate(before);
-        }
-        covered.is_ok()
+        })
     }
 
     /// Runs a kernel that touches no element over `count` blocks.
-    fn on_blocks(&mut self, kernel: Kernel, count: u64) -> Result<()> {
+    fn over_blocks(&mut self, kernel: Kernel, count: u64) -> Result<()> {
         self.cover(0..count, kernel.unit.into(), |planner, touched| {
             let len = touched.end - touched.start;
             let workgroups = len.div_ceil((kernel.unit * kernel.workgroup).into());

@@ -160,6 +160,7 @@ impl Source<'_> {
         self.constant("SUPPLIED", scaled.origin == Origin::Stored);
         match kernel.stage {
             Stage::Clear => self.add(file!("clear")),
+            Stage::Epilogue => self.add(file!("epilogue")),
             Stage::Prologue => {
                 self.add(file!("prologue"));
                 let amax = match scaled.origin {

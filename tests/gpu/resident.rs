@@ -270,3 +270,62 @@ fn prepare_says_which_buffer_is_wrong_and_what_it_needs() {
             .unwrap();
     }
 }
+
+#[test]
+fn one_bad_step_of_delayed_scaling_does_not_harm_the_next() {
+    let shape = Shape::new(4, 64);
+    let good: Vec<_> = rig::values(256, 5).iter().map(|value| value * 1e-7).collect();
+    let amax = narrowcast::amax(&good).unwrap();
+    let with = |special: f32| [&good[..255], &[special]].concat();
+    let bad_steps = [
+        (with(f32::INFINITY), true),
+        (with(f32::NAN), true),
+        (vec![0.0; 256], false),
+        (vec![], false),
+    ];
+    for gpu in gpus() {
+        for scheme in [Scheme::FP8_TENSOR, Scheme::NVFP4] {
+            let mut first = State::default();
+            first.amax = amax;
+            let state = buffer(&gpu, bytes_of(&first), 0);
+            let [input, codes, scales] = [1024, 256, 16].map(|size| buffer(&gpu, &[], size));
+            let buffers = Buffers::new(input.slice(..), codes.slice(..)).scales(scales.slice(..));
+            let step = |values: &[f32]| {
+                let shape = Shape::new(values.len() as u64 / 64, 64);
+                gpu.queue().write_buffer(&input, 0, cast_slice(values));
+                let operation = Operation::quantize(scheme.scaling(Scaling::Delayed), F32, shape);
+                run(&gpu, operation, buffers.clone().state(state.slice(..)).count_losses());
+                state_of(&gpu, &state)
+            };
+            let (expected, _) = quantized(scheme.scaling(Scaling::Amax(amax)), shape, &good);
+            for (bad, is_counted) in &bad_steps {
+                let (before, after) = (state_of(&gpu, &state).losses(), step(bad));
+                assert_eq!(after.amax, amax);
+                let lost = after.losses();
+                assert_eq!(
+                    lost.nan + lost.overflowed > before.nan + before.overflowed,
+                    *is_counted
+                );
+                step(&good);
+                assert!(read(&gpu, &codes).starts_with(&expected.codes), "{scheme}");
+                assert!(read(&gpu, &scales).starts_with(&expected.scales), "{scheme}");
+            }
+        }
+    }
+}
+
+#[test]
+fn preparing_touches_none_of_the_callers_buffers() {
+    let scheme = Scheme::NVFP4.scaling(Scaling::Delayed);
+    let operation = Operation::quantize(scheme, F32, Shape::new(3, 37));
+    for gpu in gpus() {
+        let arena = buffer(&gpu, &[], 2048);
+        let buffers =
+            Buffers::new(arena.slice(..512), arena.slice(512..)).scales(arena.slice(1024..));
+        pollster::block_on(
+            gpu.prepare_async(operation, buffers.state(arena.slice(1536..)).count_losses()),
+        )
+        .unwrap();
+        assert_eq!(read(&gpu, &arena), [CANARY; 2048]);
+    }
+}
