@@ -1,4 +1,4 @@
-// Casts between floats that f32 holds. Bits of a code above its format's width are ignored.
+// Casts between narrow floats, which are those that f32 holds. Bits of a code above its format's width are ignored.
 
 fn nc_sign_bit(format: NcFormat) -> u32 {
     return nc_flag(nc_shl(1u, format.bits - 1u), format.specials != NC_SPECIALS_FNU);
@@ -151,7 +151,7 @@ fn nc_limit(how: NcCast, negative: bool) -> u32 {
 
 // Converts a code of `source`. A NaN becomes the target's NaN, without its payload.
 // `random` holds 16 bits from `nc_random`, and only stochastic rounding reads it.
-fn nc_convert(code: u32, source: NcFormat, how: NcCast, random: u32) -> NcResult {
+fn nc_convert_narrow(code: u32, source: NcFormat, how: NcCast, random: u32) -> NcResult {
     let negative = (code & nc_sign_bit(source)) != 0u;
     let rounded = nc_round(nc_finite_value(nc_rank(code, source), source), negative, how, random);
     // Where nothing can overflow, say so: the compiler cannot tell.
@@ -160,15 +160,17 @@ fn nc_convert(code: u32, source: NcFormat, how: NcCast, random: u32) -> NcResult
     return nc_finish(code, source, how, limited, !fits & (rounded > how.format.largest.x));
 }
 
-// The code for an f32.
-fn nc_encode(bits: u32, how: NcCast, random: u32) -> u32 {
-    return nc_convert(bits, NC_FLOAT32, how, random).code;
-}
-
 // The f32 for a code, which is always exact.
-fn nc_decode(code: u32, format: NcFormat) -> u32 {
+fn nc_decode_narrow(code: u32, format: NcFormat) -> u32 {
     if format.emin == -126 && format.specials == NC_SPECIALS_IEEE && format.emax == 127 {
         return nc_shl(code, 32u - format.bits);
     }
-    return nc_convert(code, format, NcCast(NC_FLOAT32, NC_TOWARD_ZERO, NC_OVERFLOW_IEEE), 0u).code;
+    return nc_convert_narrow(code, format, NcCast(NC_FLOAT32, NC_TOWARD_ZERO, NC_OVERFLOW_IEEE), 0u).code;
+}
+
+// For a cast that keeps a NaN's payload. `same` is the code itself, as the target holds it, which
+// is the result for all but a clamped infinity.
+fn nc_keep_payload(result: NcWideResult, same: vec2<u32>, how: NcCast) -> NcWideResult {
+    let clamped = (how.overflow == NC_OVERFLOW_CLAMP) & ((result.lost & NC_OVERFLOWED) != 0u);
+    return NcWideResult(select(same, result.code, clamped), result.lost);
 }

@@ -56,7 +56,7 @@ fn nc_round_short(rank: u32, source: NcFormat, how: NcCast, limit: u32) -> u32 {
     return nc_round_fixed(nc_fix(held, lowest, to), lowest, false, how, 0u, 0u, true).code;
 }
 
-// `nc_convert`, for a source whose mantissa and the target's have at most 21 bits together, in a
+// `nc_convert_narrow`, for a source whose mantissa and the target's have at most 21 bits together, in a
 // mode that ignores what lies far under the smallest code: to nearest, or toward zero.
 fn nc_convert_short(code: u32, source: NcFormat, how: NcCast) -> NcResult {
     let rank = nc_rank(code, source);

@@ -25,6 +25,8 @@ struct NcFormat {
     negative_nan: vec2<u32>,
     // The largest value, as an f32.
     largest_value: u32,
+    // It is a float that f32 holds.
+    narrow: bool,
 }
 
 const NC_NEAREST_EVEN = 0u;

@@ -36,8 +36,9 @@ fn nc_given_amax(amax: u32) -> u32 {
     return nc_flag(amax, amax != NC_F32_SIGN);
 }
 
-// NVFP4's outer scale, from the tensor's largest magnitude.
+// NVFP4's outer scale, from the tensor's largest magnitude. It is 1 for other schemes.
 fn nc_tensor_scale(amax: u32, scheme: NcScheme) -> u32 {
+    if scheme.scale != NC_SCALE_NVFP4 { return NC_F32_ONE; }
     let range = nc_multiply_finite(NC_FLOAT8_E4M3FN.largest_value, scheme.element.largest_value);
     let scale = select(max(nc_divide(amax, range), nc_power_of_two(-117)), NC_F32_ONE, amax == 0u);
     return select(scale, NC_F32_NAN, amax >= NC_F32_INFINITY);
@@ -95,8 +96,8 @@ fn nc_is_nan_scale(scale: u32, scheme: NcScheme) -> bool {
 
 // The f32 that a block's values are divided by, from its stored scale.
 fn nc_divisor(scale: u32, scheme: NcScheme, tensor_scale: u32) -> u32 {
-    if scheme.scale == NC_SCALE_NVFP4 { return nc_multiply(nc_decode(scale, NC_FLOAT8_E4M3FN), tensor_scale); }
-    if nc_is_mx(scheme) { return nc_decode(scale, NC_FLOAT8_E8M0FNU); }
+    if scheme.scale == NC_SCALE_NVFP4 { return nc_multiply(nc_decode_narrow(scale, NC_FLOAT8_E4M3FN), tensor_scale); }
+    if nc_is_mx(scheme) { return nc_decode_narrow(scale, NC_FLOAT8_E8M0FNU); }
     return scale;
 }
 
@@ -159,10 +160,10 @@ fn nc_product(code: u32, divisor: u32, element: NcFormat) -> NcProduct {
 }
 
 // The code in `to` of an element times `divisor`. A finite product that is too large gives the largest value.
-fn nc_dequantize(code: u32, divisor: u32, scheme: NcScheme, to: NcFormat) -> NcResult {
+fn nc_dequantize_narrow(code: u32, divisor: u32, scheme: NcScheme, to: NcFormat) -> NcResult {
     let product = nc_product(code, divisor, scheme.element);
     let bits = select(product.bits, (product.bits & NC_F32_SIGN) | 0x7F7FFFFFu, product.overflowed);
-    let result = nc_convert(bits, NC_FLOAT32, NcCast(to, NC_NEAREST_EVEN, NC_OVERFLOW_SATURATE), 0u);
+    let result = nc_convert_narrow(bits, NC_FLOAT32, NcCast(to, NC_NEAREST_EVEN, NC_OVERFLOW_SATURATE), 0u);
     let lost = nc_flag(NC_OVERFLOWED, product.overflowed) | nc_flag(NC_BECAME_ZERO, product.vanished);
     return NcResult(result.code, result.lost | lost);
 }

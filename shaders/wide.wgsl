@@ -10,8 +10,14 @@ fn nc_wide_negate(a: vec2<u32>) -> vec2<u32> {
     return nc_wide_add(~a, NC_WIDE_ONE);
 }
 
+// NVIDIA's driver 580 miscompiles these two comparisons when they are written with a `select`
+// between booleans and with `all`. No shader here uses either.
 fn nc_wide_greater(a: vec2<u32>, b: vec2<u32>) -> bool {
-    return select(a.y > b.y, a.x > b.x, a.y == b.y);
+    return (a.y > b.y) | ((a.y == b.y) & (a.x > b.x));
+}
+
+fn nc_wide_equal(a: vec2<u32>, b: vec2<u32>) -> bool {
+    return !nc_wide_any(a ^ b);
 }
 
 fn nc_wide_any(a: vec2<u32>) -> bool {
@@ -65,7 +71,7 @@ fn nc_wide_decode(stored: vec2<u32>, format: NcFormat) -> NcNumber {
         let leading = nc_wide_if(nc_wide_shl(NC_WIDE_ONE, format.mantissa_bits), field != 0u);
         whole = (magnitude & nc_wide_ones(format.mantissa_bits)) | leading;
         exponent = i32(max(field, 1u)) - 1 + format.emin - i32(format.mantissa_bits);
-        infinite = (format.specials == NC_SPECIALS_IEEE) & all(magnitude == nc_wide_add(format.largest, NC_WIDE_ONE));
+        infinite = (format.specials == NC_SPECIALS_IEEE) & nc_wide_equal(magnitude, nc_wide_add(format.largest, NC_WIDE_ONE));
         nan = nc_wide_greater(magnitude, format.largest) & !infinite;
         if format.specials == NC_SPECIALS_FNUZ {
             nan = negative & !nc_wide_any(magnitude);
@@ -149,8 +155,8 @@ fn nc_wide_encode(number: NcNumber, how: NcCast, random: u32) -> NcWideResult {
     return NcWideResult(result.code, result.lost | nc_flag(NC_WAS_NAN, number.nan));
 }
 
-// `nc_convert` for any formats. A bool byte other than 0 or 1 has no result.
-fn nc_convert_wide(code: vec2<u32>, source: NcFormat, how: NcCast, random: u32) -> NcWideResult {
+// `nc_convert_narrow` for any formats. A bool byte other than 0 or 1 has no result.
+fn nc_convert_any(code: vec2<u32>, source: NcFormat, how: NcCast, random: u32) -> NcWideResult {
     let result = nc_wide_encode(nc_wide_decode(code, source), how, random);
     let invalid = (source.kind == NC_BOOLEAN) & ((code.x & 0xFFu) > 1u);
     return NcWideResult(nc_wide_if(result.code, !invalid), select(result.lost, NC_UNDEFINED, invalid));

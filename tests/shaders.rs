@@ -91,8 +91,12 @@ fn unbounded_shifts(module: &Module) -> Vec<String> {
     functions.filter(has_one).filter_map(|function| function.name.clone()).collect()
 }
 
-/// The functions in which some value is a float.
-fn float_users(module: &Module, info: &ModuleInfo) -> Vec<String> {
+/// The functions with an expression that `is_wanted`, given the kind of scalar that it yields.
+fn functions_with(
+    module: &Module,
+    info: &ModuleInfo,
+    is_wanted: fn(&Expression, Option<ScalarKind>) -> bool,
+) -> Vec<String> {
     let functions = module.functions.iter().map(|(handle, function)| (function, &info[handle]));
     let entries = module
         .entry_points
@@ -100,13 +104,9 @@ fn float_users(module: &Module, info: &ModuleInfo) -> Vec<String> {
         .enumerate()
         .map(|(nth, e)| (&e.function, info.get_entry_point(nth)));
     let has_one = |(function, types): &(&naga::Function, &naga::valid::FunctionInfo)| {
-        let kind = |expression: naga::Handle<Expression>| {
-            types[expression].ty.inner_with(&module.types).scalar_kind()
-        };
-        function
-            .expressions
-            .iter()
-            .any(|(expression, _)| kind(expression) == Some(ScalarKind::Float))
+        function.expressions.iter().any(|(handle, expression)| {
+            is_wanted(expression, types[handle].ty.inner_with(&module.types).scalar_kind())
+        })
     };
     functions
         .chain(entries)
@@ -115,8 +115,21 @@ fn float_users(module: &Module, info: &ModuleInfo) -> Vec<String> {
         .collect()
 }
 
+fn float_users(module: &Module, info: &ModuleInfo) -> Vec<String> {
+    functions_with(module, info, |_, kind| kind == Some(ScalarKind::Float))
+}
+
+/// NVIDIA's driver 580 miscompiles a `select` between booleans beside an `all` of a comparison.
+fn miscompiled_on_nvidia(module: &Module, info: &ModuleInfo) -> Vec<String> {
+    functions_with(module, info, |expression, kind| {
+        kind == Some(ScalarKind::Bool)
+            && matches!(expression, Expression::Select { .. } | Expression::Relational { .. })
+    })
+}
+
 fn assert_portable(module: &Module, info: &ModuleInfo) {
     assert_eq!(unbounded_shifts(module), [""; 0]);
+    assert_eq!(miscompiled_on_nvidia(module, info), [""; 0]);
     for name in float_users(module, info) {
         assert!(include_str!("../shaders/floats.wgsl").contains(&format!("fn {name}(")), "{name}");
     }
@@ -127,8 +140,7 @@ fn every_kind_of_kernel_is_portable_and_binds_what_it_says() {
     let mut kinds: Vec<_> = kernels().iter().map(Kernel::name).collect();
     kinds.sort();
     kinds.dedup();
-    let all =
-        "apply apply_tail clear convert convert_tail fused maxima maxima_tail prologue scales";
+    let all = "apply apply_tail clear convert convert_tail epilogue fused maxima maxima_tail prologue scales";
     assert_eq!(kinds.join(" "), all);
     for kernel in kernels() {
         let (module, info) = compile(&kernel.source());
@@ -165,12 +177,37 @@ fn the_library_is_portable_prefixed_and_binds_nothing() {
 fn the_checks_catch_what_they_look_for() {
     let (module, info) = compile(
         "fn shifts(a: u32) -> u32 { return select(a, a << a, a < 32u); }
-        fn floats(a: u32) -> u32 { return u32(log2(f32(a))); }",
+        fn floats(a: u32) -> u32 { return u32(log2(f32(a))); }
+        fn chooses(a: u32) -> bool { return select(a > 1u, a > 9u, a == 5u); }
+        fn reduces(a: vec2<u32>) -> bool { return all(a == a.yx); }",
     );
+    assert_eq!(miscompiled_on_nvidia(&module, &info), ["chooses", "reduces"]);
     assert_eq!(
         (unbounded_shifts(&module), float_users(&module, &info)),
         (vec!["shifts".into()], vec!["floats".into()])
     );
+}
+
+#[test]
+fn a_format_of_more_than_32_bits_does_not_compile_with_one_word_codes() {
+    let compiles = |call: String| {
+        let custom = wgsl::format_constant("NC_CUSTOM", "custom:e11m30".parse().unwrap()).unwrap();
+        let source = format!("fn user() {{ _ = {call}; }}\n{custom}{}", wgsl::library());
+        let mut validator = Validator::new(ValidationFlags::all(), Capabilities::empty());
+        naga::front::wgsl::parse_str(&source)
+            .is_ok_and(|module| validator.validate(&module).is_ok())
+    };
+    for call in [
+        "nc_decode(0u, FORMAT)",
+        "nc_encode(0u, NcCast(FORMAT, NC_NEAREST_EVEN, NC_OVERFLOW_CLAMP), 0u)",
+        "nc_convert(0u, FORMAT, NcCast(NC_BFLOAT16, NC_NEAREST_EVEN, NC_OVERFLOW_CLAMP), 0u)",
+        "nc_dequantize(0u, 0u, NC_MXFP4, FORMAT)",
+    ] {
+        assert!(compiles(call.replace("FORMAT", "NC_INT32")), "{call}");
+        for wide in ["NC_FLOAT64", "NC_INT64", "NC_UINT64", "NC_CUSTOM"] {
+            assert!(!compiles(call.replace("FORMAT", wide)), "{call}, {wide}");
+        }
+    }
 }
 
 #[test]

@@ -3,13 +3,6 @@
 // A cast needs to know nothing about its unit.
 alias Contexts = u32;
 
-// For a cast that keeps a NaN's payload. `same` is the code itself, as the target holds it, which
-// is the result for all but a clamped infinity.
-fn keep_payload(result: NcWideResult, same: vec2<u32>, how: NcCast) -> NcWideResult {
-    let clamped = (how.overflow == NC_OVERFLOW_CLAMP) & ((result.lost & NC_OVERFLOWED) != 0u);
-    return NcWideResult(select(same, result.code, clamped), result.lost);
-}
-
 fn element(code: vec2<u32>, random: u32, contexts: Contexts, position: u32) -> Lane {
     let there = cast_there(code, random);
     if !ROUND_TRIP { return Lane(there.code, there.lost, false); }

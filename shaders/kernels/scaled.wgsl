@@ -139,7 +139,7 @@ fn settle(index: u32, scale: u32) -> NcWideResult {
     var divisor = nc_divisor(scale, SCHEME, tensor_scale());
     var result = NcResult(input_code(index), 0u);
     if QUANTIZES {
-        result = nc_quantize(nc_decode(result.code, VALUES), divisor, SCHEME, random_at(index));
+        result = nc_quantize(nc_decode_narrow(result.code, VALUES), divisor, SCHEME, random_at(index));
         // A bad scale from the caller counts as NaN. It may not be stored as one, so the code must be.
         if SUPPLIED && !nc_is_usable(divisor) {
             result.code = SCHEME.element.positive_nan.x;

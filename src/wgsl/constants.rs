@@ -21,6 +21,8 @@ pub(super) const SCHEMES: &str = concat!(
     include_str!("../../shaders/quantize.wgsl"),
 );
 pub(super) const WIDE: &str = include_str!("../../shaders/wide.wgsl");
+pub(super) const WIDE_SCHEMES: &str = include_str!("../../shaders/dequantize_wide.wgsl");
+const CONVERSIONS: &str = include_str!("../../shaders/conversions.wgsl");
 
 /// The WGSL function library, to append to your own shader.
 ///
@@ -31,12 +33,15 @@ pub fn library() -> String {
     let presets = Scheme::PRESETS.iter().map(|(name, scheme)| {
         format!("const {} = {};\n", constant_name(name), scheme_value(*scheme))
     });
-    [CASTS, SCHEMES, WIDE, &named_formats(formats), &presets.collect::<String>()].join("\n")
+    let (formats, presets) = (named_formats(formats), presets.collect::<String>());
+    [CASTS, SCHEMES, WIDE, WIDE_SCHEMES, CONVERSIONS, &formats, &presets].join("\n")
 }
 
 /// The declaration of a WGSL constant `name` that describes `format`, for a custom one.
+///
+/// A format of more than 32 bits is an `NcWideFormat`, which only `nc_convert_wide` takes.
 pub fn format_constant(name: &str, format: Format) -> Result<String> {
-    declare(name, &format_value(format))
+    declare(name, &public_format_value(format))
 }
 
 /// The declaration of a WGSL constant `name` with the scheme's element, scale and rounding.
@@ -58,12 +63,18 @@ fn constant_name(name: impl ToString) -> String {
 }
 
 pub(super) fn named_formats(formats: impl IntoIterator<Item = Format>) -> String {
-    let declare = |format| format!("const {} = {};\n", constant_name(format), format_value(format));
+    let declare =
+        |format| format!("const {} = {};\n", constant_name(format), public_format_value(format));
     formats.into_iter().map(declare).collect()
 }
 
 pub(super) fn words(code: u64) -> String {
     format!("vec2({:#X}u, {:#X}u)", code as u32, code >> 32)
+}
+
+fn public_format_value(format: Format) -> String {
+    let value = format_value(format);
+    if format.part().bits() > 32 { format!("NcWideFormat({value})") } else { value }
 }
 
 /// An `NcFormat`. A complex format is described by its part.
@@ -83,11 +94,12 @@ pub(super) fn format_value(format: Format) -> String {
         }
         Kind::Bool => ("BOOLEAN", 1, "NONE".to_owned(), 1, 0, 1, [0; 2]),
     };
+    let narrow = format.part().as_narrow().is_some();
     let largest_value = (Exact::decode(format, largest).to_f64() as f32).to_bits();
     let [largest, positive_nan, negative_nan] = [largest, nan[0], nan[1]].map(words);
     format!(
         "NcFormat(NC_{kind}, {bits}u, {mantissa_bits}u, NC_SPECIALS_{specials}, {emin}, {emax}, \
-         {largest}, {positive_nan}, {negative_nan}, {largest_value:#X}u)"
+         {largest}, {positive_nan}, {negative_nan}, {largest_value:#X}u, {narrow})"
     )
 }
 

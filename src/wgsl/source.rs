@@ -130,16 +130,16 @@ impl Source<'_> {
             Some((from, to)) if stays_short(from, to, cast.rounding) => {
                 format!("widen(nc_convert_short(code.x, {source}, {how}))")
             }
-            Some(_) => format!("widen(nc_convert(code.x, {source}, {how}, random))"),
+            Some(_) => format!("widen(nc_convert_narrow(code.x, {source}, {how}, random))"),
             None => {
                 self.needs_wide = true;
-                format!("nc_convert_wide(code, {source}, {how}, random)")
+                format!("nc_convert_any(code, {source}, {how}, random)")
             }
         };
         if let Some(float) = from.as_float().filter(|_| cast.keeps_payload(from)) {
             let (mask, shift) =
                 (constants::words(float.all_ones()), cast.format.part().bits() - from.bits());
-            call = format!("keep_payload({call}, (code & {mask}) << vec2({shift}u), {how})");
+            call = format!("nc_keep_payload({call}, (code & {mask}) << vec2({shift}u), {how})");
         }
         let fits_table = from.bits() <= 8 && cast.format.part().bits() <= 32;
         let uses_table = table_is_free && fits_table && cast.rounding != Rounding::Stochastic;
@@ -242,12 +242,12 @@ impl Source<'_> {
         self.constant("MEASURED", scaled.measures_blocks());
         self.constant("WIDE_OUTPUT", self.needs_wide);
         self.add(file!("scaled"));
+        let mut exact = "widen(nc_dequantize_narrow(code, divisor, SCHEME, VALUES))";
         if self.needs_wide {
-            self.add(file!("dequantize_wide"));
-        } else {
-            let signature = "dequantize_exactly(code: u32, divisor: u32) -> NcWideResult";
-            self.function(signature, "widen(nc_dequantize(code, divisor, SCHEME, VALUES))");
+            self.add(constants::WIDE_SCHEMES);
+            exact = "nc_dequantize_any(code, divisor, SCHEME, VALUES)";
         }
+        self.function("dequantize_exactly(code: u32, divisor: u32) -> NcWideResult", exact);
         self.add(unrolled::replace(self.kernel));
         self.blocks();
     }

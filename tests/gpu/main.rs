@@ -6,6 +6,7 @@ mod casts;
 mod common;
 mod faults;
 mod library;
+mod library_table;
 mod plans;
 mod resident;
 mod rig;
