@@ -31,8 +31,10 @@ jobs:
       - run: cargo test --locked
 
   web:
-    runs-on: ubuntu-latest
+    # This image comes with Chromium, and lets it set up its sandbox.
+    runs-on: ubuntu-22.04
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
       - run: rustup update stable --no-self-update && rustup target add wasm32-unknown-unknown
-      - run: cargo check --locked --target wasm32-unknown-unknown --no-default-features --features gpu
+      - run: cargo test --locked --test browser -- --ignored
