@@ -87,7 +87,7 @@ fn the_crate_gives_the_cpus_bits() {
 
     let console = console_of(&page, WEBGPU);
     assert!(console.contains("finished: 37 checks of 12781353 values, 0 failed, on "));
-    assert!(console.contains("on WebGPU [BrowserWebGpu, software]"));
+    assert!(console.contains("on unnamed [BrowserWebGpu, software]"));
 
     let console = console_of(&page, &["--disable-gpu"]);
     assert!(console.contains("finished: error: no GPU adapter was found. Use a browser"));

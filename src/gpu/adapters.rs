@@ -5,6 +5,10 @@ use wgpu::{Adapter, AdapterInfo, Backend, DeviceType};
 use super::Gpu;
 use crate::{Error, Result};
 
+#[cfg(target_family = "wasm")]
+const HOW_TO_GET_ONE: &str =
+    "Use a browser with WebGPU turned on, and serve the page over HTTPS or from localhost";
+#[cfg(not(target_family = "wasm"))]
 const HOW_TO_GET_ONE: &str = "Install your GPU's Vulkan, Metal or DX12 driver, or a software one \
     (on Debian and Ubuntu: apt-get install mesa-vulkan-drivers), and check WGPU_BACKEND";
 
@@ -18,7 +22,9 @@ impl Gpu {
     /// An adapter's name, with its backend, and whether it is software.
     pub fn describe(info: &AdapterInfo) -> String {
         let software = if info.device_type == DeviceType::Cpu { ", software" } else { "" };
-        format!("{} [{:?}{software}]", info.name, info.backend)
+        // Browsers keep the name from the page.
+        let name = if info.name.is_empty() { "unnamed" } else { &info.name };
+        format!("{name} [{:?}{software}]", info.backend)
     }
 
     /// The adapters that run compute shaders, the best first.
