@@ -31,10 +31,11 @@ jobs:
       - run: cargo test --locked
 
   web:
-    # This image comes with Chromium, and lets it set up its sandbox.
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-latest
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
       - run: rustup update stable --no-self-update && rustup target add wasm32-unknown-unknown
+      # The image comes with Chromium, whose sandbox needs user namespaces.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: cargo test --locked --test browser -- --ignored
