@@ -63,6 +63,10 @@ fn lock<T>(cache: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Gpu {
     /// Works on the caller's device. Its error handler and device-lost callback are left alone.
+    #[cfg_attr(
+        target_family = "wasm",
+        allow(clippy::arc_with_non_send_sync, reason = "a device keeps to one thread there")
+    )]
     pub fn from_device(device: &wgpu::Device, queue: &wgpu::Queue) -> Self {
         let shared = Shared {
             info: device.adapter_info(),
