@@ -147,6 +147,26 @@ fn names_cannot_steer_the_terminal() {
 }
 
 #[test]
+fn by_default_the_cpu_converts_and_no_driver_is_loaded() {
+    let dir = small();
+    let convert = |options: &str| {
+        let words = format!("convert in.safetensors out.npy --to bf16 --json --force{options}");
+        let mut command = command(&dir, &words);
+        // glibc then names each library that is loaded. Mesa complains if it has no runtime folder.
+        let output =
+            command.env("LD_DEBUG", "files").env_remove("XDG_RUNTIME_DIR").output().unwrap();
+        (serde_json::from_slice::<Value>(&output.stdout).unwrap(), text(output.stderr))
+    };
+    let loads_a_driver = |log: &str| log.contains("libvulkan") || log.contains("libEGL");
+    let (report, log) = convert("");
+    assert_eq!((&report["device"], &report["fallback"]), (&json!("CPU"), &Value::Null));
+    assert!(!loads_a_driver(&log) && !log.contains("XDG_RUNTIME_DIR"), "{log}");
+    if cfg!(all(target_os = "linux", target_env = "gnu")) {
+        assert!(loads_a_driver(&convert(" --device auto").1));
+    }
+}
+
+#[test]
 fn the_gpu_writes_the_same_bytes_as_the_cpu() {
     let (dir, (config, mut arrays)) = (Scratch::new(), llama(160));
     // The CPU takes two passes over this one, and the GPU takes it whole.

@@ -41,8 +41,9 @@ pub struct Arguments {
     /// Prints the result as JSON
     #[arg(long)]
     json: bool,
-    /// auto (a hardware GPU, or else the CPU), gpu, cpu or an adapter's name
-    #[arg(long, default_value = "auto")]
+    /// cpu, gpu, auto (a hardware GPU, or else the CPU) or an adapter's name
+    // A file's bytes start and end in host memory, where the CPU is the faster.
+    #[arg(long, default_value = "cpu")]
     device: String,
     /// How much of a GPU's work the CPU checks: full, sample or off
     #[arg(long, default_value_t)]
