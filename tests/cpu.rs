@@ -8,12 +8,20 @@ use narrowcast::{
 };
 
 fn check(operation: Operation, seed: u64) {
-    let case = match Case::new(operation, seed) {
-        // Such as complex to real, or an MX scale for integers.
-        Err(Error::Unsupported(_) | Error::InvalidScheme(_)) => return,
-        case => case.unwrap(),
-    };
+    let case = Case::new(operation, seed).unwrap_or_else(|error| panic!("{operation:?}: {error}"));
     case.check(&Device::cpu()).unwrap_or_else(|error| panic!("{operation:?}, {seed}: {error}"));
+}
+
+/// Checks an operation that has a meaning, and that any other is refused.
+fn check_if(has_meaning: bool, operation: Operation, seed: u64) {
+    if has_meaning {
+        return check(operation, seed);
+    }
+    let refusal = Case::new(operation, seed).map(drop);
+    assert!(
+        matches!(refusal, Err(Error::Unsupported(_) | Error::InvalidScheme(_))),
+        "{operation:?}"
+    );
 }
 
 /// The named formats, and customs that sit on the edges of what each kind of loop takes.
@@ -87,9 +95,12 @@ fn every_pair_in_every_mode() {
     for &from in &formats {
         for &to in &formats {
             for &rounding in Rounding::ALL {
-                let verb =
-                    if rng.u8(..3) == 0 { Operation::round_trip } else { Operation::convert };
-                check(verb(any_cast(&mut rng, to, rounding), from, rng.u64(..70)), rng.u64(..));
+                let comes_back = rng.u8(..3) == 0;
+                let verb = if comes_back { Operation::round_trip } else { Operation::convert };
+                let keeps_parts = |from: Format, to: Format| to.is_complex() || !from.is_complex();
+                let has_meaning = keeps_parts(from, to) && (!comes_back || keeps_parts(to, from));
+                let operation = verb(any_cast(&mut rng, to, rounding), from, rng.u64(..70));
+                check_if(has_meaning, operation, rng.u64(..));
             }
         }
     }
@@ -205,12 +216,19 @@ fn any_scheme(rng: &mut fastrand::Rng, elements: &[Format]) -> Scheme {
         .first_index(first_index(rng))
 }
 
-fn check_scheme(scheme: Scheme, format: Format, shape: Shape, seed: u64) {
-    check(Operation::quantize(scheme, format, shape), seed);
-    check(Operation::dequantize(scheme, format, shape), seed);
+/// Returns whether the scheme takes values of `format`, so that every verb was checked.
+fn check_scheme(scheme: Scheme, format: Format, shape: Shape, seed: u64) -> bool {
+    let has_float_scales = matches!(scheme.scale, Scale::F32 | Scale::PowerOfTwo);
+    let is_valid = scheme.element.as_float().is_some() || has_float_scales;
+    // A scheme takes the formats that `amax` takes.
+    let is_taken = narrowcast::amax(Values::new(format, &[0u8; 0], 0).unwrap()).is_ok();
+    let dequantizes = is_valid && format.as_float().is_some();
+    check_if(is_valid && is_taken, Operation::quantize(scheme, format, shape), seed);
+    check_if(dequantizes, Operation::dequantize(scheme, format, shape), seed);
     if scheme.scaling != Scaling::Supplied {
-        check(Operation::fake_quantize(scheme, format, shape), seed);
+        check_if(is_valid && is_taken, Operation::fake_quantize(scheme, format, shape), seed);
     }
+    is_valid && is_taken
 }
 
 #[test]
@@ -218,14 +236,17 @@ fn any_scheme_on_any_shape() {
     let (formats, mut rng) = (formats(), fastrand::Rng::with_seed(4));
     let is_element = |&element: &Format| Scheme::FP8_ROW.element(element).check().is_ok();
     let elements: Vec<_> = formats.iter().copied().filter(is_element).collect();
+    let mut checked = 0;
     for _ in 0..1000 {
         let common = [Format::FLOAT32, Format::BFLOAT16, Format::FLOAT16];
         let format =
             if rng.u8(..3) == 0 { pick(&mut rng, &formats) } else { pick(&mut rng, &common) };
         let columns = if rng.bool() { rng.u64(..70) } else { pick(&mut rng, &[16, 32, 64]) };
         let shape = Shape::new(rng.u64(..8), columns);
-        check_scheme(any_scheme(&mut rng, &elements), format, shape, rng.u64(..5));
+        checked +=
+            u32::from(check_scheme(any_scheme(&mut rng, &elements), format, shape, rng.u64(..5)));
     }
+    assert!(checked > 700, "only {checked} were valid");
 }
 
 #[test]
@@ -234,7 +255,8 @@ fn presets_across_tiles() {
     let formats = [Format::BFLOAT16, Format::FLOAT32, Format::FLOAT16];
     for (at, &(_, scheme)) in Scheme::PRESETS.iter().enumerate() {
         for (seed, (rows, columns)) in shapes.into_iter().enumerate().skip(at % 2).step_by(2) {
-            check_scheme(scheme, formats[(at + seed) % 3], Shape::new(rows, columns), seed as u64);
+            let shape = Shape::new(rows, columns);
+            assert!(check_scheme(scheme, formats[(at + seed) % 3], shape, seed as u64));
         }
     }
 }

@@ -8,7 +8,7 @@ use std::{env, fs, panic};
 
 use fastrand::Rng;
 use narrowcast::Format;
-use narrowcast::files::{Checkpoint, Patterns, compare, inspect, printable};
+use narrowcast::files::{Checkpoint, Error, Patterns, compare, inspect, printable};
 use safetensors::Dtype::{F8_E4M3, I32, U8};
 use serde_json::{Value, json};
 
@@ -158,8 +158,8 @@ fn corpus() -> Scratch {
     dir
 }
 
-/// Whether the input, mutated by `seed`, was converted.
-fn attempt(corpus: &Scratch, seed: u64) -> bool {
+/// Whether the input, mutated by `seed`, was converted, and whether it was compared with itself.
+fn attempt(corpus: &Scratch, seed: u64) -> (bool, bool) {
     let (dir, mut random) = (Scratch::new(), Rng::with_seed(seed));
     let input = random.choice(corpus.list("")).unwrap();
     let files = match corpus.path(&input).is_dir() {
@@ -184,10 +184,20 @@ fn attempt(corpus: &Scratch, seed: u64) -> bool {
     let output = if files.len() > 1 && random.bool() { "out" } else { "out.safetensors" };
     let target =
         random.choice(["f64", "bf16", "nvfp4", "fp8-tensor *", "mxfp6 * --fake-quant"]).unwrap();
+    let mut compared = false;
     if let Ok(opened) = Checkpoint::open(dir.path(&input)) {
         let _ = inspect(&opened, &[to(target).target], &Patterns::default(), &());
-        let rows = compare(&opened, &opened, &Patterns::default(), &()).unwrap_or_default();
-        assert!(rows.iter().all(|row| row.difference.unwrap().differing == 0));
+        match compare(&opened, &opened, &Patterns::default(), &()) {
+            Ok(rows) => {
+                assert_eq!(rows.len(), opened.tensors().len());
+                assert!(rows.iter().all(|row| row.difference.unwrap().differing == 0));
+                compared = true;
+            }
+            // Only having no tensors, or a value that cannot be read, stops a comparison with itself.
+            Err(Error::Refused(why)) => assert!(opened.tensors().is_empty(), "{why}"),
+            Err(Error::Conversion { cause: narrowcast::Error::NoResult { .. }, .. }) => {}
+            Err(error) => assert!(matches!(error, Error::Value { .. }), "{error:?}"),
+        }
     }
     let result = dir.convert_from(from, &input, output, &to(target));
     match &result {
@@ -201,7 +211,7 @@ fn attempt(corpus: &Scratch, seed: u64) -> bool {
         Err(error) => assert_eq!(printable(&error.to_string()), error.to_string()),
     }
     assert_eq!(dir.list(""), [input]);
-    result.is_ok()
+    (result.is_ok(), compared)
 }
 
 #[test]
@@ -209,13 +219,16 @@ fn mutated_inputs_convert_or_are_refused() {
     let number = |name| env::var(name).map_or(0, |text| text.parse().unwrap());
     let end = Instant::now() + Duration::from_secs(number("NARROWCAST_FUZZ_SECONDS"));
     let (corpus, first) = (corpus(), number("NARROWCAST_FUZZ_SEED"));
-    let (mut tried, mut converted) = (0, 0);
+    let (mut tried, mut converted, mut compared) = (0, 0, 0);
     while tried < 600 || Instant::now() < end {
         let seed = first + tried;
         let result = panic::catch_unwind(|| attempt(&corpus, seed));
-        converted += u64::from(result.unwrap_or_else(|_| panic!("seed {seed} failed")));
+        let (did_convert, did_compare) = result.unwrap_or_else(|_| panic!("seed {seed} failed"));
+        converted += u64::from(did_convert);
+        compared += u64::from(did_compare);
         tried += 1;
     }
     println!("{converted} of {tried} mutated inputs converted");
+    assert!(compared > tried / 20, "{compared} of {tried} were compared");
     assert!(converted > tried / 20 && converted < tried / 2, "{converted} of {tried} converted");
 }
