@@ -37,9 +37,9 @@ impl Device {
     /// Opens one of these:
     ///
     /// - `cpu`;
-    /// - `gpu`: the best adapter, which may be a software one;
+    /// - `gpu`: the best adapter that opens, which may be a software one;
     /// - `auto`: a hardware GPU, and the CPU if there is none or once it has failed;
-    /// - the adapter whose name contains `choice`.
+    /// - the best such adapter whose name contains `choice`.
     pub fn open(choice: &str, check: Check) -> Result<Self> {
         let only = |gpu: Gpu| Self { gpu: Some(gpu), ..Self::default() };
         match choice.trim().to_ascii_lowercase().as_str() {
@@ -123,14 +123,10 @@ impl Device {
 #[cfg(all(feature = "gpu", not(target_family = "wasm")))]
 mod backend {
     pub use crate::Gpu;
-    use crate::{Check, Device, Error, Result};
+    use crate::{Check, Device, Result};
 
     pub fn open(name: Option<&str>, hardware_only: bool, check: Check) -> Result<Gpu> {
-        let best = &pollster::block_on(Gpu::adapters(name))?[0];
-        if hardware_only && best.get_info().device_type == wgpu::DeviceType::Cpu {
-            return Err(Error::NoAdapter("no hardware GPU was found".to_owned()));
-        }
-        Ok(pollster::block_on(Gpu::from_adapter(best, best.limits()))?.cross_check(check))
+        Ok(pollster::block_on(Gpu::open_best(name, hardware_only))?.cross_check(check))
     }
 
     impl From<Gpu> for Device {

@@ -1,20 +1,16 @@
 //! Leaks, and running out of memory. These have a process to themselves, as they watch its memory.
 #![cfg(all(feature = "gpu", target_os = "linux"))]
 
+#[path = "common/adapters.rs"]
+mod adapters;
+
 use std::process::Command;
 use std::sync::Mutex;
 
-use narrowcast::{
-    Block, Buffers, Cast, Error, Format, Gpu, Operation, Quantized, Scheme, Shape, wgpu,
-};
+use adapters::gpus;
+use narrowcast::{Block, Buffers, Cast, Error, Format, Operation, Quantized, Scheme, Shape, wgpu};
 
 static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-
-fn gpus() -> impl Iterator<Item = Gpu> {
-    let adapters = pollster::block_on(Gpu::adapters(None)).unwrap_or_else(|why| panic!("{why}"));
-    let open = |adapter| pollster::block_on(Gpu::from_adapter(&adapter, Default::default()));
-    adapters.into_iter().map(move |adapter| open(adapter).unwrap())
-}
 
 fn kibibytes(field: &str) -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();

@@ -15,12 +15,10 @@ pub struct Kernel(wgpu::ComputePipeline, wgpu::BindGroup);
 
 impl Engine {
     pub fn new() -> Result<Self> {
-        let instance =
-            wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
-        let adapter = pollster::block_on(instance.request_adapter(&Default::default()))?;
-        println!("On {}", narrowcast::Gpu::describe(&adapter.get_info()));
-        let (device, queue) = pollster::block_on(adapter.request_device(&Default::default()))?;
-        Ok(Self { device, queue })
+        // wgpu's own first choice can be an adapter that does not open.
+        let gpu = narrowcast::Gpu::open()?;
+        println!("On {}", gpu.name());
+        Ok(Self { device: gpu.device().clone(), queue: gpu.queue().clone() })
     }
 
     pub fn upload(&self, values: &[impl bytemuck::Pod]) -> wgpu::Buffer {

@@ -1,6 +1,8 @@
-//! Tests that run on every adapter present. `WGPU_BACKEND` and `WGPU_ADAPTER_NAME` choose among them.
+//! Tests that run on every adapter that works. `WGPU_BACKEND` and `WGPU_ADAPTER_NAME` choose among them.
 #![cfg(feature = "gpu")]
 
+#[path = "../common/adapters.rs"]
+mod adapters;
 mod casts;
 #[path = "../common/mod.rs"]
 mod common;

@@ -1,23 +1,10 @@
 //! Devices and buffers for the tests.
 
-use std::sync::LazyLock;
-
 use narrowcast::selftest::Case;
 use narrowcast::wgpu::{self, BufferUsages, Limits};
 use narrowcast::{Check, Device, Gpu, Operation};
 
-pub static ADAPTERS: LazyLock<Vec<wgpu::Adapter>> =
-    LazyLock::new(|| pollster::block_on(Gpu::adapters(None)).unwrap_or_else(|why| panic!("{why}")));
-
-/// A new device on each adapter.
-pub fn open(limits: Limits) -> Vec<Gpu> {
-    let open = |adapter| pollster::block_on(Gpu::from_adapter(adapter, limits.clone())).unwrap();
-    ADAPTERS.iter().map(open).collect()
-}
-
-pub fn gpus() -> Vec<Gpu> {
-    open(Limits::default())
-}
+pub use crate::adapters::{ADAPTERS, gpus, open};
 
 /// The least that WebGPU's compatibility mode promises.
 pub fn floor() -> Limits {

@@ -30,7 +30,7 @@ enum Command {
     Files(files::Command),
     #[command(flatten)]
     Numbers(numbers::Command),
-    /// Lists the GPU adapters, the best first
+    /// Lists the GPU adapters, the best first, and says why any cannot be used
     Devices,
     /// Checks a GPU against the CPU, and prints a report
     Selftest(selftest::Arguments),
