@@ -17,6 +17,7 @@ fn rows(arguments: &str, fields: &[&str]) -> Value {
     let rows: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
     let pick = |row: &Value| {
         assert!(["seconds", "copy_seconds"].iter().all(|time| row[time].as_f64().unwrap() > 0.0));
+        assert_eq!(row["steady"], row["spread"].as_f64().unwrap() <= 0.15);
         fields.iter().map(|field| row[field].clone()).collect::<Value>()
     };
     rows.iter().map(pick).collect()

@@ -11,6 +11,7 @@ use half::{bf16, f16};
 use narrowcast::{F4E2M1, F6E2M3, F8E4M3, F8E5M2};
 
 #[path = "../../src/bin/narrowcast/bench/timing.rs"]
+#[expect(dead_code, reason = "only the medians are used here")]
 mod timing;
 
 /// Collects the times of one pair's contestants.
@@ -39,7 +40,9 @@ impl Race {
         };
         let mut subject = |calls| timing::repeat(calls, &mut once);
         let [seconds] =
-            timing::medians(self.budget, Duration::from_millis(2), [&mut subject]).unwrap();
+            timing::estimates(self.budget, Duration::from_millis(2), || Ok(()), [&mut subject])
+                .unwrap()
+                .map(|it| it.median);
         self.times.insert(name.to_owned(), seconds.into());
     }
 

@@ -7,67 +7,84 @@ use narrowcast::wgpu::{self, BufferUsages, ComputePass};
 use narrowcast::wgsl::State;
 use narrowcast::{Buffers, Check, Gpu};
 
-use super::timing::{medians, repeat};
+use super::load::Load;
+use super::timing::{Estimate, estimates, repeat};
 use super::work::Work;
 use super::{Path, Timing};
 
 /// Long enough that waiting for the submission is a small part of it.
 const TURN: Duration = Duration::from_millis(20);
 
-/// Times recording and running the work, many times to a submission.
-pub fn resident(gpu: &Gpu, work: &Work, budget: Duration) -> Result<Timing> {
-    let mut state = State::default();
-    state.tensor_scale = work.tensor_scale;
-    let (input, output) = (filled(gpu, &work.input)?, storage(gpu, work.output.len())?);
-    let (scales, state) = (filled(gpu, &work.scales)?, filled(gpu, bytemuck::bytes_of(&state))?);
-    let buffers = Buffers::new(input.slice(..), output.slice(..));
-    let buffers = buffers.scales(scales.slice(..)).state(state.slice(..));
-    let prepared = gpu.prepare(work.operation(), buffers)?;
+/// The most time that a GPU gets to raise its clock before a row.
+const WARM_UP: Duration = Duration::from_millis(300);
 
-    let copy = Copy::new(gpu, (&input, work.input.len()), (&output, work.output.len()));
-    let bare = Copy::new(gpu, (&input, 16), (&output, 16));
-    let time = |calls: u32, record: &dyn Fn(&mut ComputePass<'_>)| -> Result<Duration> {
-        let start = Instant::now();
-        let mut encoder = gpu.device().create_command_encoder(&Default::default());
-        let mut pass = encoder.begin_compute_pass(&Default::default());
-        (0..calls).for_each(|_| record(&mut pass));
-        drop(pass);
-        finish(gpu, encoder)?;
-        Ok(start.elapsed())
-    };
-    let [seconds, copy_seconds, dispatch_seconds] = medians(
+/// Times recording and running the work, many times to a submission.
+pub fn resident(load: &Load<'_>, work: &Work, budget: Duration) -> Result<Timing> {
+    let gpu = load.gpu;
+    let (prepared, copy, bare) = load.during(|| {
+        let mut state = State::default();
+        state.tensor_scale = work.tensor_scale;
+        let (input, output) = (filled(gpu, &work.input)?, storage(gpu, work.output.len())?);
+        let (scales, state) =
+            (filled(gpu, &work.scales)?, filled(gpu, bytemuck::bytes_of(&state))?);
+        let buffers = Buffers::new(input.slice(..), output.slice(..));
+        let buffers = buffers.scales(scales.slice(..)).state(state.slice(..));
+        let prepared = gpu.prepare(work.operation(), buffers)?;
+        let copy = Copy::new(gpu, (&input, work.input.len()), (&output, work.output.len()));
+        Ok((prepared, copy, Copy::new(gpu, (&input, 16), (&output, 16))))
+    })?;
+    load.run_for(budget.min(WARM_UP))?;
+    let [time, copy_time, dispatch_time] = estimates(
         budget,
         TURN,
+        || load.burst().map(drop),
         [
-            &mut |calls| time(calls, &|pass| prepared.record_in(pass)),
-            &mut |calls| time(calls, &|pass| copy.record_in(pass)),
-            &mut |calls| time(calls, &|pass| bare.record_in(pass)),
+            &mut |calls| time_pass(gpu, calls, &|pass| prepared.record_in(pass)),
+            &mut |calls| time_pass(gpu, calls, &|pass| copy.record_in(pass)),
+            &mut |calls| time_pass(gpu, calls, &|pass| bare.record_in(pass)),
         ],
     )?;
     // The copy leaves out the scales, so it is taken to move them at the same rate.
     let (read, written) = work.traffic();
     let share = (work.input.len() + work.output.len()) as f64 / (read + written) as f64;
-    let timing = Timing::new(gpu.name(), Path::Resident, seconds, copy_seconds / share);
-    Ok(Timing { dispatch_seconds: Some(dispatch_seconds), ..timing })
+    let copy_time = Estimate { median: copy_time.median / share, ..copy_time };
+    let timing = Timing::new(gpu.name(), Path::Resident, time, copy_time);
+    Ok(Timing { dispatch_seconds: Some(dispatch_time.median), ..timing })
+}
+
+/// Times one submission of one pass, in which `record` is called `calls` times.
+pub fn time_pass(gpu: &Gpu, calls: u32, record: &dyn Fn(&mut ComputePass<'_>)) -> Result<Duration> {
+    let start = Instant::now();
+    let mut encoder = gpu.device().create_command_encoder(&Default::default());
+    let mut pass = encoder.begin_compute_pass(&Default::default());
+    (0..calls).for_each(|_| record(&mut pass));
+    drop(pass);
+    finish(gpu, encoder)?;
+    Ok(start.elapsed())
 }
 
 /// Times a call on slices, with the full cross-check and with none.
-pub fn host(gpu: &Gpu, work: &mut Work, budget: Duration) -> Result<[Timing; 2]> {
+pub fn host(load: &Load<'_>, work: &mut Work, budget: Duration) -> Result<[Timing; 2]> {
+    let gpu = load.gpu;
     let mut transfer = Transfer::new(gpu, work.traffic())?;
     let work = std::cell::RefCell::new(work);
     let [checked, unchecked] = [Check::Full, Check::Off].map(|c| gpu.clone().cross_check(c));
     let call = |calls, gpu: &Gpu| repeat(calls, || work.borrow_mut().run(|job| gpu.run(job)));
-    let [with, without, copy_seconds] = medians(
+    // The first call compiles the kernels.
+    load.during(|| call(1, &unchecked))?;
+    load.run_for(budget.min(WARM_UP))?;
+    let [with, without, copy_time] = estimates(
         budget,
         TURN,
+        || load.burst().map(drop),
         [&mut |calls| call(calls, &checked), &mut |calls| call(calls, &unchecked), &mut |calls| {
             let work = &mut **work.borrow_mut();
             repeat(calls, || transfer.run(gpu, work))
         }],
     )?;
-    Ok([(true, with), (false, without)].map(|(checked, seconds)| Timing {
+    Ok([(true, with), (false, without)].map(|(checked, time)| Timing {
         checked: Some(checked),
-        ..Timing::new(gpu.name(), Path::Host, seconds, copy_seconds)
+        ..Timing::new(gpu.name(), Path::Host, time, copy_time)
     }))
 }
 
@@ -87,7 +104,7 @@ fn buffer(gpu: &Gpu, bytes: usize, usage: BufferUsages) -> Result<wgpu::Buffer> 
     Ok(buffer)
 }
 
-fn storage(gpu: &Gpu, bytes: usize) -> Result<wgpu::Buffer> {
+pub fn storage(gpu: &Gpu, bytes: usize) -> Result<wgpu::Buffer> {
     buffer(gpu, bytes, BufferUsages::STORAGE | BufferUsages::COPY_DST | BufferUsages::COPY_SRC)
 }
 
@@ -112,7 +129,7 @@ fn finish(gpu: &Gpu, encoder: wgpu::CommandEncoder) -> Result<()> {
 }
 
 /// The copy shader, bound to the first bytes of two buffers.
-struct Copy {
+pub struct Copy {
     pipeline: wgpu::ComputePipeline,
     /// With each one's workgroups.
     parts: Vec<(wgpu::BindGroup, u32)>,
@@ -122,7 +139,7 @@ impl Copy {
     /// The bytes that a workgroup moves with one access by each invocation.
     const ACCESS: u64 = 128 * 16;
 
-    fn new(gpu: &Gpu, input: (&wgpu::Buffer, usize), output: (&wgpu::Buffer, usize)) -> Self {
+    pub fn new(gpu: &Gpu, input: (&wgpu::Buffer, usize), output: (&wgpu::Buffer, usize)) -> Self {
         let (device, limits) = (gpu.device(), gpu.device().limits());
         let sizes = [input.1, output.1].map(|size| (size as u64).next_multiple_of(16));
         // The least counts that are in about the sizes' proportion.
@@ -167,7 +184,7 @@ impl Copy {
         Self { pipeline, parts }
     }
 
-    fn record_in(&self, pass: &mut ComputePass<'_>) {
+    pub fn record_in(&self, pass: &mut ComputePass<'_>) {
         pass.set_pipeline(&self.pipeline);
         for (bind_group, groups) in &self.parts {
             pass.set_bind_group(0, bind_group, &[]);

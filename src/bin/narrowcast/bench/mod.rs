@@ -2,6 +2,9 @@
 
 mod copy;
 mod gpu;
+mod load;
+#[cfg(test)]
+mod tests;
 mod timing;
 mod work;
 
@@ -12,7 +15,8 @@ use anyhow::{Result, bail};
 use narrowcast::{Cast, Check, Device, Format, Shape, Target};
 
 use self::copy::Copier;
-use self::timing::{medians, repeat};
+use self::load::Load;
+use self::timing::{Estimate, estimates, repeat};
 use self::work::{Direction, Work};
 use crate::options::{TargetOptions, Usage, parse_shape};
 use crate::table;
@@ -77,14 +81,27 @@ struct Timing {
     checked: Option<bool>,
     seconds: f64,
     copy_seconds: f64,
+    /// By what share the upper quartile exceeds the lower, in the call or its copy, whichever is more.
+    spread: f64,
+    /// Whether the samples of both agree.
+    steady: bool,
     /// On the resident path, one dispatch that moves 16 bytes.
     #[serde(skip_serializing_if = "Option::is_none")]
     dispatch_seconds: Option<f64>,
 }
 
 impl Timing {
-    fn new(device: String, path: Path, seconds: f64, copy_seconds: f64) -> Self {
-        Self { device, path, checked: None, seconds, copy_seconds, dispatch_seconds: None }
+    fn new(device: String, path: Path, call: Estimate, copy: Estimate) -> Self {
+        Self {
+            device,
+            path,
+            checked: None,
+            seconds: call.median,
+            copy_seconds: copy.median,
+            spread: call.spread.max(copy.spread),
+            steady: call.is_steady() && copy.is_steady(),
+            dispatch_seconds: None,
+        }
     }
 }
 
@@ -111,19 +128,22 @@ impl Command {
         if let Some(why) = device.fallback() {
             eprintln!("{why}, so no GPU is timed; --device gpu takes a software adapter too");
         }
+        let load = device.gpu().map(Load::new).transpose()?;
         let mut rows = Vec::new();
         for (format, target, direction) in pairs {
             for shape in bench.shapes() {
-                let mut work = Work::new(format, target, direction, shape)?;
+                let new = || Work::new(format, target, direction, shape);
+                let mut work = load.as_ref().map_or_else(new, |load| load.during(new))?;
                 let mut timings = Vec::new();
+                // The load rests meanwhile, as its thread would take a core from the CPU kernels.
                 if bench.wants(Path::Cpu) {
                     timings.push(time_cpu(&mut work, budget)?);
                 }
-                if let Some(gpu) = device.gpu().filter(|_| bench.wants(Path::Resident)) {
-                    timings.push(gpu::resident(gpu, &work, budget)?);
+                if let Some(load) = load.as_ref().filter(|_| bench.wants(Path::Resident)) {
+                    timings.push(gpu::resident(load, &work, budget)?);
                 }
-                if let Some(gpu) = device.gpu().filter(|_| bench.wants(Path::Host)) {
-                    timings.extend(gpu::host(gpu, &mut work, budget)?);
+                if let Some(load) = load.as_ref().filter(|_| bench.wants(Path::Host)) {
+                    timings.extend(gpu::host(load, &mut work, budget)?);
                 }
                 rows.extend(timings.into_iter().map(|timing| bench.row(&work, timing)));
             }
@@ -141,6 +161,7 @@ impl Command {
             ">G elements/s",
             ">GB/s",
             ">of a copy",
+            "",
         ];
         Ok(table::print(&header, rows.iter().map(Row::cells))?)
     }
@@ -225,21 +246,24 @@ fn time_cpu(work: &mut Work, budget: Duration) -> Result<Timing> {
             Ok(())
         })
     };
-    let [seconds, alone, together] = medians(
+    let [time, alone, together] = estimates(
         budget,
         Duration::from_millis(2),
+        || Ok(()),
         [
             &mut |calls| repeat(calls, || work.run(|job| device.run(job))),
             &mut |calls| copy(calls, 1),
             &mut |calls| copy(calls, rayon::current_num_threads()),
         ],
     )?;
-    Ok(Timing::new(device.name(), Path::Cpu, seconds, alone.min(together)))
+    let faster = if alone.median < together.median { alone } else { together };
+    Ok(Timing::new(device.name(), Path::Cpu, time, faster))
 }
 
 impl Row {
     fn cells(&self) -> Vec<String> {
-        let Timing { device, path, checked, seconds, copy_seconds, .. } = &self.timing;
+        let Timing { device, path, checked, seconds, copy_seconds, spread, steady, .. } =
+            &self.timing;
         let path = match (path, checked) {
             (Path::Cpu, _) => "cpu",
             (Path::Resident, _) => "resident",
@@ -261,6 +285,11 @@ impl Row {
             format!("{:.2}", self.elements as f64 / seconds / 1e9),
             format!("{:.1}", self.bytes as f64 / seconds / 1e9),
             format!("{:.2}", copy_seconds / seconds),
+            if *steady {
+                String::new()
+            } else {
+                format!("samples disagree by {:.0}%", spread * 100.0)
+            },
         ]
     }
 }
