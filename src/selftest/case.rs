@@ -78,6 +78,11 @@ impl Case {
         Self { counts: false, ..self }
     }
 
+    /// Whether a GPU runs the kernels that count losses.
+    pub fn is_counted(&self) -> bool {
+        self.counts
+    }
+
     /// What the case does.
     pub fn operation(&self) -> Operation {
         self.operation

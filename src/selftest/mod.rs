@@ -2,7 +2,9 @@
 
 mod case;
 mod inputs;
+mod random;
 mod suite;
 
 pub use case::Case;
+pub use random::{random_cases, random_operation};
 pub use suite::suite;

@@ -8,21 +8,32 @@ use crate::{
 /// Every format, rounding mode, overflow policy and scheme, with odd lengths and with tensors that
 /// cross the host path's chunks.
 ///
-/// Compiling kernels takes most of the time, so modes and policies take turns across the formats,
-/// and one operation in four counts its losses.
+/// Compiling kernels takes most of the time, so modes and policies take turns across the formats.
+/// Every case comes twice, counted and not: those are two kernels, and a driver can get one wrong.
 pub fn suite() -> impl ExactSizeIterator<Item = Result<Case>> {
     // One NaN would make all of a tensor with one scale NaN, so schemes get tamer seeds too.
-    let seeds = |operation: Operation| match operation.scheme() {
-        Some(_) if operation.elements() < 1 << 20 => 0..3,
-        _ => 2..3,
+    let takes = |operation: &Operation, seed| {
+        seed == 2 || (operation.scheme().is_some() && operation.elements() < 1 << 20)
     };
-    let numbered = operations().into_iter().enumerate();
-    let seeded = numbered
-        .flat_map(|(nth, operation)| seeds(operation).map(move |seed| (nth, operation, seed)));
-    seeded.collect::<Vec<_>>().into_iter().map(|(nth, operation, seed)| {
-        Case::new(operation, seed).map(|case| if nth % 4 == 0 { case } else { case.uncounted() })
+    // An operation's seeds lie far apart, so that threads do not compile its kernels side by side.
+    let mut cases = Vec::new();
+    for seed in [2, 1, 0] {
+        for operation in operations().into_iter().filter(|operation| takes(operation, seed)) {
+            cases.extend([true, false].map(|counted| (operation, seed, counted)));
+        }
+    }
+    cases.into_iter().map(|(operation, seed, counted)| {
+        let mut case = Case::new(operation, seed)?;
+        if operation.input_format() == Format::FLOAT64 {
+            let known = FLOAT64_OVERFLOWS.map(u64::to_le_bytes);
+            case.input[..size_of_val(&known)].copy_from_slice(known.as_flattened());
+        }
+        Ok(if counted { case } else { case.uncounted() })
     })
 }
+
+/// A miscompiled float64 decoder missed that these overflow: the first in float32, and 7 in fp4.
+const FLOAT64_OVERFLOWS: [u64; 2] = [0xE359_E049_7476_CBC9, 7f64.to_bits()];
 
 fn operations() -> Vec<Operation> {
     let (f32, bf16, f16) = (Format::FLOAT32, Format::BFLOAT16, Format::FLOAT16);
@@ -46,6 +57,9 @@ fn operations() -> Vec<Operation> {
         for format in [bf16, Format::FLOAT8_E4M3FN] {
             operations.push(Operation::convert(Cast::to(format).rounding(rounding), f32, 8192));
         }
+    }
+    for format in [Format::FLOAT4_E2M1FN, Format::FLOAT8_E4M3FN, bf16, Format::INT32] {
+        operations.push(Operation::convert(Cast::to(format), Format::FLOAT64, 8192));
     }
     operations.push(Operation::round_trip(Cast::to(Format::FLOAT8_E5M2), f32, 8193));
     operations.push(Operation::convert(Cast::to(Format::FLOAT6_E2M3FN), f32, (1 << 21) + 29));

@@ -76,7 +76,8 @@ fn check_pairs(period: usize, seed: u64) {
     {
         let cast = random.choice(casts_to(to).collect::<Vec<_>>()).unwrap();
         let round_trip = random.u8(..4) == 0 && from.is_complex() == to.is_complex();
-        check(&gpus(), Case::every_boundary(cast, from, round_trip));
+        let (case, counts) = (Case::every_boundary(cast, from, round_trip), random.bool());
+        check(&gpus(), case.map(|case| if counts { case } else { case.uncounted() }));
     }
 }
 
@@ -89,6 +90,17 @@ fn a_sample_of_pairs() {
 #[ignore = "compiles 2,000 kernels for each adapter"]
 fn every_pair() {
     check_pairs(1, 2);
+}
+
+/// NVIDIA's driver once miscompiled these, and only without counters.
+#[test]
+fn float64_overflows_with_and_without_counters() {
+    let gpus = gpus();
+    for to in [Format::FLOAT32, Format::FLOAT4_E2M1FN] {
+        let case = || Case::every_boundary(Cast::to(to), Format::FLOAT64, false);
+        check(&gpus, case());
+        check(&gpus, case().map(Case::uncounted));
+    }
 }
 
 #[test]

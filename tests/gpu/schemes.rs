@@ -1,6 +1,6 @@
 //! Scaled quantization on the host path, against the CPU kernels.
 
-use narrowcast::selftest::Case;
+use narrowcast::selftest::{Case, random_operation};
 use narrowcast::{Block, Format, Gpu, Operation, Quantized, Rounding, Scaling, Scheme, Shape};
 
 use crate::rig::{self, check, check_seeds, check_uncounted, gpus};
@@ -12,48 +12,21 @@ const F32: Format = Format::FLOAT32;
 fn every_preset_both_ways() {
     let (gpus, shape) = (gpus(), Shape::new(131, 512));
     for (nth, &(_, scheme)) in Scheme::PRESETS.iter().enumerate() {
+        let other = [F32, Format::FLOAT16][nth % 2];
         check_seeds(&gpus, Operation::quantize(scheme, BF16, shape));
-        let verb = [Operation::quantize, Operation::dequantize, Operation::fake_quantize][nth % 3];
-        check_seeds(&gpus, verb(scheme, [F32, Format::FLOAT16][nth % 2], shape));
+        check_seeds(
+            &gpus,
+            Operation::dequantize(scheme, [BF16, F32, Format::FLOAT16][nth % 3], shape),
+        );
+        let verb = [Operation::quantize, Operation::fake_quantize][nth / 2 % 2];
+        check_seeds(&gpus, verb(scheme, other, shape));
     }
 }
 
-/// Any valid operation, from a seed.
-pub fn random_operation(seed: u64) -> Operation {
-    let mut random = fastrand::Rng::with_seed(seed);
-    let mut pick =
-        |names: &str| random.choice(names.split(' ').collect::<Vec<_>>()).unwrap().to_owned();
-    let element = pick(
-        "e4m3 e4m3 e5m2 e2m1 e2m1 e2m3 e3m2 e3m4 e4m3fnuz e5m2fnuz int8 int4 custom:e3m0:none custom:e1m3:fn:bias=-1",
-    );
-    let scale = pick(if element.starts_with("int") {
-        "f32 pow2"
-    } else {
-        "f32 f32 pow2 floor ceil even rceil nvfp4 nvfp4"
-    });
-    let block = pick("all 1xall 1x16 1x32 1x128 1x1 1x7 1x96 3xall allx1 allx32 16x16 128x128 5x3");
-    let scheme: Scheme = format!("{element}/{block}/{scale}").parse().unwrap();
-    let values: Format =
-        pick("bf16 bf16 bf16 f32 f32 f16 f16 e5m2 e4m3fnuz e2m3 e8m0 custom:e6m12")
-            .parse()
-            .unwrap();
-    let (wide, columns) =
-        (pick("f64 custom:e9m5").parse().unwrap(), pick("1 3 33 64 100 256 257 1000 4096"));
-    let shape = Shape::new(pick("1 2 9 35").parse().unwrap(), columns.parse().unwrap());
-    let amax = random.choice([3.0, 448.0, 0.0, -0.0, -1.0, 1e-42, 3e38, f32::NAN, 0.37]).unwrap();
-    let scaling = [Scaling::Amax(amax), Scaling::Supplied].get(random.usize(..4)).copied();
-    let rounding = Rounding::ALL.get(random.usize(..9)).copied().unwrap_or_default();
-    let scheme = scheme
-        .scaling(scaling.unwrap_or_default())
-        .rounding(rounding)
-        .seed(seed)
-        .first_index(seed % 3 * 16);
-    match random.u8(..13) {
-        0..6 => Operation::quantize(scheme, values, shape),
-        6..9 => Operation::fake_quantize(scheme, values, shape),
-        9..12 => Operation::dequantize(scheme, values, shape),
-        _ => Operation::dequantize(scheme, wide, shape),
-    }
+/// The random operations that have a scheme, each with its seed.
+fn random_schemes(first_seed: u64) -> impl Iterator<Item = (u64, Operation)> {
+    let operations = (first_seed..).map(|seed| (seed, random_operation(seed)));
+    operations.filter(|(_, operation)| operation.scales_bytes() > 0)
 }
 
 fn check_either_way(gpus: &[Gpu], operation: Operation, seed: u64) {
@@ -82,15 +55,15 @@ fn dequantizes_under_scales_that_were_16_bits_wide() {
 
 #[test]
 fn a_sample_of_schemes_and_shapes() {
-    (0..40)
-        .for_each(|seed| check_either_way(&rig::open(rig::floor()), random_operation(seed), seed));
+    for (seed, operation) in random_schemes(0).take(40) {
+        check_either_way(&rig::open(rig::floor()), operation, seed);
+    }
 }
 
 #[test]
 #[ignore = "compiles 2,000 kernels for each adapter"]
 fn many_schemes_and_shapes() {
-    for seed in 1000..1800 {
-        let operation = random_operation(seed);
+    for (seed, operation) in random_schemes(1000).take(800) {
         // A row of scales must fit a binding.
         let is_tiny = seed % 3 == 0 && operation.scales_bytes() <= 400;
         let gpus = if is_tiny { rig::open(rig::tiny(1 << 16)) } else { gpus() };
