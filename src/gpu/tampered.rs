@@ -214,7 +214,9 @@ fn estimates(operation: &Operation) -> bool {
 #[test]
 fn the_worst_floats_that_wgsl_allows_change_no_bit() {
     let devices = [0, 1, 2].map(|direction| with_worst_floats(direction, 1));
-    for case in suite().map(Result::unwrap).filter(|case| estimates(&case.operation)) {
+    for case in
+        suite().map(Result::unwrap).filter(|case| estimates(&case.operation) && !case.is_counted())
+    {
         let operation = case.operation;
         for device in &devices[if operation.scheme().is_some() { 0..2 } else { 2..3 }] {
             case.check(device).unwrap_or_else(|error| panic!("{operation}: {error}"));

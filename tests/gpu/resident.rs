@@ -1,7 +1,7 @@
 //! Prepared operations on the caller's buffers.
 
 use bytemuck::{bytes_of, cast_slice, pod_read_unaligned};
-use narrowcast::selftest::Case;
+use narrowcast::selftest::{Case, random_operation};
 use narrowcast::wgsl::State;
 use narrowcast::{
     Buffers, Cast, Format, Gpu, Operation, Quantized, Rounding, Scaling, Scheme, Shape, Values,
@@ -328,4 +328,34 @@ fn preparing_touches_none_of_the_callers_buffers() {
         .unwrap();
         assert_eq!(read(&gpu, &arena), [CANARY; 2048]);
     }
+}
+
+/// Prepares a random operation with random options, which tests its kernels on a probe.
+fn prepare_at_random(gpu: &Gpu, seed: u64) {
+    let (operation, mut random) = (random_operation(seed), fastrand::Rng::with_seed(seed));
+    let sizes =
+        [operation.input_bytes(), operation.output_bytes(), operation.scales_bytes(), State::BYTES];
+    let [input, output, scales, state] = sizes.map(|size| buffer(gpu, &[], size));
+    let is_as_wide =
+        operation.input_format().storage_bits() == operation.output_format().storage_bits();
+    let mut buffers = match is_as_wide && random.bool() {
+        true => Buffers::in_place(input.slice(..)),
+        false => Buffers::new(input.slice(..), output.slice(..)),
+    };
+    if random.bool() {
+        buffers = buffers.count_losses();
+    }
+    let prepared = gpu.prepare(operation, buffers.scales(scales.slice(..)).state(state.slice(..)));
+    prepared.unwrap_or_else(|error| panic!("seed {seed}, {operation}: {error}"));
+}
+
+#[test]
+fn a_right_kernel_passes_its_probe() {
+    (0..40).for_each(|seed| prepare_at_random(&rig::open(rig::floor())[0], seed));
+}
+
+#[test]
+#[ignore = "compiles 1,500 kernels"]
+fn many_right_kernels_pass_their_probes() {
+    (1000..1600).for_each(|seed| prepare_at_random(&gpus()[0], seed));
 }
