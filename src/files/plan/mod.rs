@@ -3,6 +3,7 @@
 mod config;
 pub(super) mod linear;
 mod options;
+mod quantization;
 mod select;
 
 use std::ops::Range;

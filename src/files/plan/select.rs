@@ -33,7 +33,7 @@ pub fn select<'a>(
                  or use --fake-quant"
             )));
         } else if output == Kind::Folder {
-            config::describe(scheme)?;
+            super::quantization::describe(scheme)?;
             loadable = Some(linear::quantizable_config(input)?);
         }
     }
