@@ -168,15 +168,13 @@ fn what_no_loader_takes_is_refused() {
 fn a_wrong_index_is_refused() {
     let dir = saved(16, 2);
     dir.save("outside.safetensors", &named([("x", weights(&[1], 0))]));
-    let (index, name) = (dir.json(&format!("in/{INDEX}")), "model.norm.weight");
+    let index = dir.json(&format!("in/{INDEX}"));
     for (tensor, shard, reason) in [
         ("x", "../outside.safetensors", "outside the folder"),
         ("x", "..\\outside.safetensors", "outside the folder"),
         ("x", dir.path("outside.safetensors").to_str().unwrap(), "outside the folder"),
         ("x", "gone.safetensors", "which is missing"),
         ("x", "config.json", "not safetensors"),
-        ("x", &shard_name(0, 2), "puts x in"),
-        (name, &shard_name(1, 2), "puts model.norm.weight in"),
     ] {
         let mut wrong = index.clone();
         wrong["weight_map"][tensor] = json!(shard);

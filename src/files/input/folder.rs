@@ -1,14 +1,14 @@
 //! A Hugging Face model folder: its config, its index and its shards.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::{fs, path::Path};
 
-use serde_json::{Map, Value, value::RawValue};
+use serde_json::{Map, Value};
 
+use super::index::Index;
 use super::{Shard, open_file};
 use crate::files::error::{Context, Error, Result};
-use crate::files::json::{self, Entries};
-use crate::files::safetensors::MAX_HEADER;
+use crate::files::json;
 use crate::files::stored::{Kind, MAX_TENSORS, Stored};
 
 pub const CONFIG: &str = "config.json";
@@ -24,12 +24,8 @@ pub struct Folder {
     pub index: Option<(String, Map<String, Value>)>,
     /// The file name of each shard.
     pub shards: Vec<String>,
-}
-
-#[derive(serde::Deserialize)]
-struct Index {
-    metadata: Option<Box<RawValue>>,
-    weight_map: Entries<String>,
+    /// The tensors that the index names, and no shard holds.
+    pub absent: Vec<String>,
 }
 
 impl Folder {
@@ -47,8 +43,9 @@ impl Folder {
             false => Ok(None),
         };
         let (config, modelopt_config) = (config(CONFIG)?, config(MODELOPT_CONFIG)?);
-        let mut folder = Self { config, modelopt_config, index: None, shards: Vec::new() };
-        let weight_map = folder.find_shards(path, &names)?;
+        let mut folder =
+            Self { config, modelopt_config, index: None, shards: Vec::new(), absent: Vec::new() };
+        let index = folder.find_shards(path, &names)?;
 
         let (mut shards, mut arrays) = (Vec::new(), Vec::new());
         for (file, name) in folder.shards.iter().enumerate() {
@@ -59,24 +56,12 @@ impl Folder {
                 return Err(Error::invalid(path, format!("it has over {MAX_TENSORS} tensors")));
             }
         }
-        let places: HashMap<_, _> =
-            arrays.iter().map(|a| (&a.name, &folder.shards[a.file])).collect();
-        for (tensor, shard) in &weight_map {
-            if places.get(tensor) != Some(&shard) {
-                let problem =
-                    format!("its index puts {tensor} in {shard}, but it is not (only) there");
-                return Err(Error::invalid(path, problem));
-            }
-        }
+        folder.absent = index.map(|index| index.settle(&mut arrays)).unwrap_or_default();
         Ok((folder, shards, arrays))
     }
 
-    /// Finds the files that transformers would load, and returns the index's entries.
-    fn find_shards(
-        &mut self,
-        path: &Path,
-        names: &BTreeSet<String>,
-    ) -> Result<Vec<(String, String)>> {
+    /// Finds the files that transformers would load, and returns their index.
+    fn find_shards(&mut self, path: &Path, names: &BTreeSet<String>) -> Result<Option<Index>> {
         let only = |ending: &str, usual: &str| {
             let found: Vec<_> = names.iter().filter(|name| name.ends_with(ending)).collect();
             match (names.get(usual), &found[..]) {
@@ -92,7 +77,9 @@ impl Folder {
             true => names.get(INDEX).cloned(),
             false => only(".safetensors.index.json", INDEX)?,
         };
-        let Some(index_name) = index_name else {
+        let whole = names.get(WEIGHTS).map(String::as_str);
+        let index = index_name.as_ref().map(|name| Index::read(path, name, whole)).transpose()?;
+        let Some((index_name, index)) = index_name.zip(index.flatten()) else {
             let name = only(".safetensors", WEIGHTS)?.ok_or_else(|| {
                 let problem = "it holds no .safetensors file; give the subfolder that does, or \
                                save the model as safetensors first";
@@ -102,34 +89,10 @@ impl Folder {
                 return Err(Error::invalid(path, format!("{name} is one shard, and has no index")));
             }
             self.shards.push(name);
-            return Ok(Vec::new());
+            return Ok(None);
         };
-
-        let index_path = path.join(&index_name);
-        let invalid = |problem: String| Err(Error::invalid(&index_path, problem));
-        let Index { metadata, weight_map: Entries(entries) } = json::read(&index_path, MAX_HEADER)?;
-        let shards: BTreeSet<_> = entries.iter().map(|(_, shard)| shard).collect();
-        for &shard in &shards {
-            if shard.contains(['/', '\\', ':']) {
-                return invalid(format!("it points at {shard}, outside the folder's own files"));
-            } else if !names.contains(shard) {
-                return invalid(format!("it points at {shard}, which is missing"));
-            } else if Kind::of_file(shard.as_ref()) != Some(Kind::Safetensors) {
-                return invalid(format!("it points at {shard}, which is not safetensors"));
-            }
-        }
-        if shards.is_empty() {
-            return invalid("it lists no tensor".into());
-        }
-        // Loaders disagree about which of the two is the model.
-        if names.contains(WEIGHTS) && !shards.iter().any(|shard| *shard == WEIGHTS) {
-            return invalid(format!("it does not list {WEIGHTS}; remove the one that is stale"));
-        }
-        self.shards.extend(shards.into_iter().cloned());
-        let metadata = metadata.map_or(Ok(Map::new()), |text| json::tree(text.get().as_bytes()));
-        let metadata =
-            metadata.map_err(|why| Error::invalid(&index_path, format!("its metadata: {why}")))?;
-        self.index = Some((index_name, metadata));
-        Ok(entries)
+        self.shards.clone_from(&index.shards);
+        self.index = Some((index_name, index.metadata.clone()));
+        Ok(Some(index))
     }
 }

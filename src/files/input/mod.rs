@@ -1,6 +1,7 @@
 //! Opening input files and folders, and reading arrays from them.
 
 mod folder;
+mod index;
 mod reader;
 mod side_files;
 

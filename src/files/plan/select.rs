@@ -43,6 +43,8 @@ pub fn select<'a>(
     let leave = |name: &str, why| LeftOut { name: name.to_owned(), why };
     let mut left: Vec<_> =
         input.markers.iter().map(|name| leave(name, "it marks the input's layout")).collect();
+    let absent = input.folder.iter().flat_map(|folder| &folder.absent);
+    left.extend(absent.map(|name| leave(name, "the index names it, but no shard holds it")));
     let (mut steps, mut selected) = (Vec::with_capacity(picks.len()), 0);
     for (tensor, pick) in input.tensors.iter().zip(picks) {
         if input.foreign && is_activation_scale(&tensor.data, true) {
