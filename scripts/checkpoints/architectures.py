@@ -6,6 +6,7 @@ be missing or unexpected. With no arguments, this takes every architecture that 
 
 import json
 import re
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -15,8 +16,10 @@ import torch
 from common import ROOT, SCHEMES, convert, tiny_model
 from transformers import AutoModelForCausalLM, logging
 
-# transformers 5.27 applies no other scales to experts: it drops NVFP4's global scale, for one.
-EXPERT_SCHEMES = ["fp8-tensor", "fp8-row", "mxfp4"]
+# transformers 5.27 applies no other scales to experts.
+EXPERT_SCHEMES = ["fp8-tensor", "fp8-row", "mxfp4", "nvfp4"]
+# transformers applies scales in bfloat16. A layer loaded wrongly gives 0.3 or more.
+TOLERANCE = 0.05
 
 
 def listed() -> list[str]:
@@ -24,7 +27,7 @@ def listed() -> list[str]:
     return re.findall(r"\w+", source.split("const ARCHITECTURES")[1].split('"')[1])
 
 
-def logits(folder: Path) -> Any:
+def logits(folder: Path, strict: bool = True) -> Any:
     config = json.loads((folder / "config.json").read_text())
     if "quantization_config" in config:
         # Rounded activations would hide a small fault in the weights.
@@ -32,7 +35,7 @@ def logits(folder: Path) -> Any:
         (folder / "config.json").write_text(json.dumps(config))
     loaded: Any = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
     model, faults = loaded
-    if any(faults.values()):
+    if strict and any(faults.values()):
         raise ValueError(f"{faults}")
     with torch.no_grad():
         return model(torch.arange(1, 33)[None], use_cache=False).logits.float()
@@ -43,12 +46,12 @@ def check(model_type: str, work: Path) -> str:
     has_experts = ".experts." in (work / "dense/model.safetensors.index.json").read_text()
     errors = []
     for scheme in EXPERT_SCHEMES if has_experts else SCHEMES:
-        convert(work / "dense", work / "quantized", scheme, "--device", "cpu")
+        shutil.rmtree(work / "quantized", ignore_errors=True)
+        convert(work / "dense", work / "quantized", scheme, "--for", "transformers")
         convert(work / "quantized", work / "back", "bf16", "--device", "cpu")
         expected = logits(work / "back")
         error = float((logits(work / "quantized") - expected).norm() / expected.norm())
-        # transformers applies scales in bfloat16. A layer loaded wrongly gives 0.3 or more.
-        if not error < 0.05:
+        if not error < TOLERANCE:
             raise ValueError(f"{scheme}: the logits are off by {error:.3f}")
         errors.append(f"{scheme} {error:.4f}")
     return ", ".join(errors)

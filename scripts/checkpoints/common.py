@@ -52,7 +52,7 @@ def download(model: str) -> Path:
     return Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
 
 
-def tiny_model(model_type: str) -> Any:
+def tiny_model(model_type: str, **changes: int) -> Any:
     """A random model of two layers, whose rows hold whole groups of 128."""
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
@@ -79,6 +79,7 @@ def tiny_model(model_type: str) -> Any:
         "q_lora_rank": 128,
         "kv_lora_rank": 128,
         "pad_token_id": 0,
+        **changes,
     }
     usual = AutoConfig.for_model(model_type)
     known = {*usual.to_dict(), *usual.attribute_map}

@@ -33,6 +33,8 @@ pub enum Error {
     Usage(String),
     /// A request that would damage something, or whose result nothing could hold or load.
     Refused(String),
+    /// A model folder that no loader would run, or from which one would compute garbage.
+    Unloadable(super::Unloadable),
     /// A value that would not survive the conversion.
     Value {
         /// The tensor that holds it.
@@ -59,6 +61,7 @@ impl fmt::Display for Error {
             }
             Self::Invalid { path, problem } => format!("{}: {problem}", path.display()),
             Self::Usage(why) | Self::Refused(why) => why.clone(),
+            Self::Unloadable(why) => why.to_string(),
             Self::Value { tensor, problem } => format!("tensor {tensor}: {problem}"),
             Self::Conversion { tensor, cause } => format!("tensor {tensor}: {cause}"),
             Self::Interrupted => "interrupted".to_owned(),

@@ -153,8 +153,9 @@ pub fn inspect<'a>(
             continue;
         };
         let tried = found.iter().filter(|row| !row.trials.is_empty());
-        let surveys: Vec<_> =
-            tried.map(|row| Survey { tensor: row.tensor, scheme, blocks: true }).collect();
+        let surveys: Vec<_> = tried
+            .map(|row| Survey { tensor: row.tensor, scheme, blocks: true, shared: false })
+            .collect();
         let mut surveyed = survey(pipeline, &surveys, |_, _, _| Ok(()))?.into_iter();
         let of_tensor =
             |&count: &usize| (count > 0).then(|| surveyed.next()).flatten().unwrap_or_default();
@@ -210,7 +211,7 @@ fn attempt(
         Target::Cast(cast) => cast,
         Target::Scheme(scheme) => {
             let losses = worker.quantize(scheme, piece, maxima.unwrap_or(&Maxima::default()))?;
-            return worker.dequantize(Format::FLOAT32).map(|_| losses);
+            return worker.read_back().map(|_| losses);
         }
     };
     let policy =

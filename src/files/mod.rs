@@ -38,4 +38,5 @@ pub use error::{Error, Result, printable};
 pub use inspect::{Inspection, Range, Trial, inspect};
 pub use output::Report;
 pub use plan::{Action, LeftOut, Options, Patterns, Plan, Step};
+pub use plan::{Loader, Outcome, Unloadable, Verdict};
 pub use stream::Progress;

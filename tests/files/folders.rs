@@ -138,7 +138,7 @@ fn fused_layers_share_their_global_scale_across_shards() {
 fn what_no_loader_takes_is_refused() {
     let dir = saved(96, 1);
     dir.refuses("in", "out", &to("int8-row"), "no loader takes a model folder in int8-row");
-    dir.refuses("in", "out", &to("fp8-group"), "128 does not divide the 96 columns");
+    dir.refuses("in", "out", &to("fp8-group"), "rows of whole groups");
     dir.refuses("in", "out", &to("fp8-row model.embed_tokens.weight"), "no linear layer");
     dir.refuses("in", "out", &to("fp8-row *embed*"), "no tensor is selected");
     // Activations in groups would crash on these rows, but the weights alone load.
@@ -241,24 +241,10 @@ fn a_cache_of_links_is_followed_but_private_files_are_not() {
 }
 
 #[test]
-fn users_are_told_of_a_fused_group_that_is_partly_quantized() {
-    let (dir, (config, arrays)) = (Scratch::new(), llama(32));
-    dir.save_model("in", &config, &arrays, 2);
-    let input = Checkpoint::open(dir.path("in")).unwrap();
-    let cautions = |options| Plan::new(&input, dir.path("out"), &to(options)).unwrap().cautions();
-    assert_says(cautions("fp8-row !*.k_proj.*")[0], "vLLM fuses");
-    assert!(cautions("fp8-row !*.self_attn.* !*.down_proj.*").is_empty());
-}
-
-#[test]
-fn loaders_are_told_of_bare_names_and_users_of_experts() {
+fn loaders_are_told_of_bare_names() {
     let (dir, matrix) = (Scratch::new(), weights(&[2, 32], 0));
     let arrays = named([("h.experts.0.w2.weight", matrix.clone()), ("h.o.weight", matrix)]);
     dir.save_model("in", &json!({ "model_type": "mixtral" }), &arrays, 1);
-    let input = Checkpoint::open(dir.path("in")).unwrap();
-    let cautions = |options| Plan::new(&input, dir.path("out"), &to(options)).unwrap().cautions();
-    let found = ["nvfp4", "mxfp8", "nvfp4 !*.experts.*", "mxfp4", "fp8-row"].map(cautions);
-    assert_eq!(found.map(|cautions| cautions.len()), [1, 1, 0, 0, 0]);
     dir.convert("in", "out", &to("mxfp4 !h.o.*")).unwrap();
     let config = dir.json("out/config.json");
     assert_eq!(config["quantization_config"]["ignore"], json!(["h.o", r"re:.*\.h\.o$", "lm_head"]));

@@ -7,6 +7,7 @@ mod command;
 mod folders;
 mod fuzz;
 mod layouts;
+mod loaders;
 mod measures;
 mod safety;
 mod schemes;

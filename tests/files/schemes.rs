@@ -28,10 +28,6 @@ fn check(name: &str, rounding: Rounding, rows: usize, columns: usize) {
 
     let mut expected = vec![0f32; values.len()];
     narrowcast::dequantize(&whole, &mut expected).unwrap();
-    options.fake_quant = true;
-    dir.convert("w.npy", "fake.bin", &options).unwrap();
-    assert!(dir.read("fake.bin") == f32s(&[], &expected).bytes, "fake {about}");
-
     if let Some(global) = found.get("w_global_scale") {
         assert_eq!(global, &f32s(&[1], &[1.0 / whole.tensor_scale]));
         let scale = |&k: &u8| float8::F8E4M3::from_bits(k).to_f32() / global.floats()[0];
@@ -39,6 +35,9 @@ fn check(name: &str, rounding: Rounding, rows: usize, columns: usize) {
         whole.scheme.scale = narrowcast::Scale::F32;
         narrowcast::dequantize(&whole, &mut expected).unwrap();
     }
+    options.fake_quant = true;
+    dir.convert("w.npy", "fake.bin", &options).unwrap();
+    assert!(dir.read("fake.bin") == f32s(&[], &expected).bytes, "fake {about}");
     dir.convert("q.safetensors", "back.safetensors", &to("f32")).unwrap();
     assert!(
         dir.load("back.safetensors") == named([("w", f32s(&[rows, columns], &expected))]),

@@ -5,34 +5,35 @@ use std::{path::Path, ptr};
 
 use super::writer::{OutputFile, Writer};
 use crate::files::error::{Context, Error, Result};
-use crate::files::plan::{OutputShard, linear::fused_group};
+use crate::files::plan::{Adjustment, OutputShard, linear::fused_group, quantization::Storage};
 use crate::files::stream::{Maxima, Piece, Pipeline, Survey, Worker, larger, survey};
 use crate::files::{Action, Plan, Step, Tensor};
-use crate::{Block, Cast, Format, Losses, Overflow, Scale, Scheme, Target};
+use crate::{Block, Cast, Format, Losses, Overflow, Scale, Target};
 
 pub struct Converter<'a> {
     plan: &'a Plan<'a>,
     pipeline: Pipeline<'a>,
-    /// For NVFP4, the tensors that share a global scale, and their maximum once it is known.
+    /// The tensors that share a tensor's scale, and their maximum once it is known.
     groups: HashMap<(&'a str, usize), Group<'a>>,
 }
 
 type Group<'a> = (Vec<&'a Step<'a>>, Option<f32>);
 
-/// What the step is scaled by on its way, if anything.
-fn scheme_of(step: &Step<'_>) -> Option<Scheme> {
-    match step.action {
-        Action::Quantize(scheme) | Action::Round(Target::Scheme(scheme), _) => Some(scheme),
-        _ => None,
-    }
+/// The largest magnitude that gives NVFP4 a global scale of 1: that of e2m1 times that of e4m3.
+const UNIT_AMAX: f32 = 6.0 * 448.0;
+
+/// The group that the step shares its tensor's scale with. vLLM keeps one for a fused matrix.
+fn sharing<'a>(step: &Step<'a>) -> Option<(&'a str, usize)> {
+    let scheme = step.scaled_by()?;
+    let has_one = scheme.scale == Scale::Nvfp4 || Storage::of(scheme) == Some(Storage::Fp8Tensor);
+    fused_group(step.tensor).filter(|_| has_one)
 }
 
 impl<'a> Converter<'a> {
     pub fn new(plan: &'a Plan<'a>, pipeline: Pipeline<'a>) -> Self {
         let mut groups = HashMap::<_, (Vec<_>, _)>::new();
         for step in &plan.steps {
-            let is_nvfp4 = scheme_of(step).is_some_and(|scheme| scheme.scale == Scale::Nvfp4);
-            if let Some(group) = fused_group(step.tensor).filter(|_| is_nvfp4) {
+            if let Some(group) = sharing(step) {
                 groups.entry(group).or_default().0.push(step);
             }
         }
@@ -47,7 +48,7 @@ impl<'a> Converter<'a> {
         let maxima = self.maxima(steps)?;
         let pieces = steps.iter().enumerate().flat_map(|(at, step)| {
             let kept = step.tensor.scaled.as_ref().filter(|_| step.action == Action::Copy);
-            let scheme = scheme_of(step).or(kept.map(|scaled| scaled.scheme));
+            let scheme = step.scaled_by().or(kept.map(|scaled| scaled.scheme));
             let block = scheme.map_or(Block::new(1, 1), |scheme| scheme.block);
             pipeline.cut(step.tensor, block).pieces().map(move |piece| (at, piece))
         });
@@ -72,11 +73,12 @@ impl<'a> Converter<'a> {
     /// Each step's maxima. A fused group may reach into other shards.
     fn maxima(&mut self, steps: &[Step<'a>]) -> Result<Vec<Maxima>> {
         let needed = |step: &Step<'a>, blocks| {
-            Some(Survey { tensor: step.tensor, scheme: scheme_of(step)?, blocks })
+            let shared = sharing(step).is_some();
+            Some(Survey { tensor: step.tensor, scheme: step.scaled_by()?, blocks, shared })
         };
         let mut surveys: Vec<_> = steps.iter().filter_map(|step| needed(step, true)).collect();
         for step in steps {
-            let group = fused_group(step.tensor).and_then(|group| self.groups.get_mut(&group));
+            let group = sharing(step).and_then(|group| self.groups.get_mut(&group));
             if let Some((members, amax @ None)) = group {
                 *amax = Some(0.0);
                 let here = steps.as_ptr_range();
@@ -87,17 +89,26 @@ impl<'a> Converter<'a> {
         }
         let found = survey(self.pipeline, &surveys, refuse_non_finite)?;
         for (survey, maxima) in surveys.iter().zip(&found) {
-            if let Some((_, Some(amax))) =
-                fused_group(survey.tensor).and_then(|g| self.groups.get_mut(&g))
+            if let Some((_, Some(amax))) = fused_group(survey.tensor)
+                .filter(|_| survey.shared)
+                .and_then(|g| self.groups.get_mut(&g))
             {
                 *amax = larger(*amax, maxima.tensor);
             }
         }
         let mut found = found.into_iter();
         let of_step = |step: &Step<'a>| {
-            let own = scheme_of(step).and_then(|_| found.next()).unwrap_or_default();
-            let shared = fused_group(step.tensor).and_then(|group| self.groups.get(&group)?.1);
-            Maxima { tensor: shared.unwrap_or(own.tensor), ..own }
+            let own = step.scaled_by().and_then(|_| found.next()).unwrap_or_default();
+            let shared = sharing(step).and_then(|group| self.groups.get(&group)?.1);
+            match (shared, step.scaled_by()) {
+                _ if step.adjustment == Some(Adjustment::UnitGlobalScale) => {
+                    Maxima { tensor: UNIT_AMAX, ..own }
+                }
+                (Some(amax), Some(scheme)) if scheme.scale != Scale::Nvfp4 => {
+                    Maxima { tensor: amax, blocks: vec![amax] }
+                }
+                _ => Maxima { tensor: shared.unwrap_or(own.tensor), ..own },
+            }
         };
         Ok(steps.iter().map(of_step).collect())
     }
@@ -142,15 +153,17 @@ fn transform(
         Action::Cast(cast) => worker.cast(strict(cast)).map_err(failed)?,
         Action::Round(Target::Cast(cast), _) => worker.round_trip(strict(cast)).map_err(failed)?,
         Action::Quantize(scheme) | Action::Round(Target::Scheme(scheme), _) => {
-            let lost = worker.quantize(scheme, piece, maxima).map_err(failed)?;
+            let mut lost = worker.quantize(scheme, piece, maxima).map_err(failed)?;
             if lost.nan > 0 {
                 refuse_non_finite(worker, tensor, piece)?;
+            }
+            if matches!(step.action, Action::Round(..)) {
+                lost += worker.read_back().map_err(failed)?;
             }
             lost
         }
     };
     let back = match step.action {
-        Action::Round(Target::Scheme(_), format) => worker.dequantize(format),
         Action::Round(_, format) if format != worker.values.format => {
             let cast = Cast::to(format)
                 .overflow(policy.filter(|p| p.applies_to(format)).unwrap_or(Overflow::Error));
@@ -183,12 +196,15 @@ fn store(
     };
     let quantized = &worker.quantized;
     writer.write(codes, scheme.element.bits(), piece.range(), &quantized.codes)?;
-    writer.write(scales, scales.format.bits(), piece.scales(scheme), &quantized.scales)?;
+    let repeated = (step.adjustment == Some(Adjustment::RepeatedScale))
+        .then(|| quantized.scales.repeat(piece.shape.rows as usize));
+    let bytes = repeated.as_ref().unwrap_or(&quantized.scales);
+    writer.write(scales, scales.format.bits(), piece.scales(scheme), bytes)?;
     if let ([global], 0) = (global, piece.start()) {
         let kept = step.tensor.scaled.as_ref().filter(|_| step.action == Action::Copy);
         let value = kept
             .and_then(|scaled| scaled.outer.as_ref())
-            .map_or(1.0 / quantized.tensor_scale, |outer| outer.value);
+            .map_or(worker.global_scale(), |outer| outer.value);
         writer.write(global, Format::FLOAT32.bits(), 0..1, &value.to_le_bytes())?;
     }
     Ok(())

@@ -16,7 +16,7 @@ const ARCHITECTURES: &str = "llama mistral ministral qwen2 qwen3 gemma gemma2 ge
 /// Models that keep their matrices transposed, in Conv1D layers.
 const CONV1D: &[&str] = &["gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp"];
 
-/// Layers that vLLM fuses into one matrix, with one NVFP4 global scale.
+/// Layers that vLLM fuses into one matrix, in this order, with one scale for the whole tensor.
 const FUSED: &[&[&str]] = &[
     &["q_proj", "k_proj", "v_proj"],
     &["gate_proj", "up_proj"],
@@ -38,6 +38,8 @@ const NOT_LINEAR: &[&str] = &[
     "gate",
     "shared_expert_gate",
     "router",
+    // vLLM's draft layers read this projection as a dense one, whatever the config says.
+    "eh_proj",
 ];
 
 /// The tensor's layer: its name without `.weight`.
@@ -58,11 +60,41 @@ pub fn is_linear(tensor: &Tensor) -> bool {
     tensor.axes().len() == 2 && is_weight && !is_head && !name.split('.').any(is_special)
 }
 
-/// What the tensors that share an NVFP4 global scale have in common.
+/// What the tensors that vLLM fuses into one matrix have in common.
 pub fn fused_group(tensor: &Tensor) -> Option<(&str, usize)> {
     let layer = layer(tensor)?;
     let (parent, leaf) = layer.rsplit_once('.').unwrap_or(("", layer));
     Some((parent, FUSED.iter().position(|group| group.contains(&leaf))?))
+}
+
+/// The rows of each fused layer that the tensor holds, but for the last of the fused matrix.
+pub fn leading_fused_rows(tensor: &Tensor, config: &Value) -> Vec<u64> {
+    let rows = tensor.shape().rows;
+    match layer(tensor).and_then(|layer| layer.rsplit('.').next()) {
+        Some("gate_up_proj") => vec![rows / 2],
+        Some("qkv_proj" | "query_key_value") => {
+            let count = |key: &str| config[key].as_u64().filter(|n| (1..=rows).contains(n));
+            let queries = count("num_attention_heads").unwrap_or(1);
+            let keys = count("num_key_value_heads").unwrap_or(queries);
+            let head = rows / keys.saturating_mul(2).saturating_add(queries);
+            vec![queries * head, keys * head]
+        }
+        Some(leaf) if FUSED.iter().any(|group| group[..group.len() - 1].contains(&leaf)) => {
+            vec![rows]
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// For a routed expert's weight, the layer that holds the experts, and the matrix's own name.
+pub fn expert(tensor: &Tensor) -> Option<(&str, &str)> {
+    let (parent, numbered) = layer(tensor)?.split_once(".experts.")?;
+    Some((parent, numbered.split_once('.')?.1))
+}
+
+/// Whether it is a routed expert's weight.
+pub fn is_expert(tensor: &Tensor) -> bool {
+    expert(tensor).is_some()
 }
 
 /// Whether a loader takes this tensor quantized, in a model with `config`.
@@ -92,7 +124,7 @@ pub fn quantizable_config(input: &Checkpoint) -> Result<&Value> {
         None => "it has no config.json".to_owned(),
     };
     Err(Error::Refused(format!(
-        "cannot quantize {}: {why}; cast it, use --fake-quant, or write a lone .safetensors file",
+        "cannot quantize {}: {why}; cast it, or use --fake-quant",
         input.path.display()
     )))
 }

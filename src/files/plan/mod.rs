@@ -2,13 +2,16 @@
 
 mod config;
 pub(super) mod linear;
+mod loaders;
 mod options;
-mod quantization;
+pub(super) mod quantization;
 mod select;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+pub(super) use loaders::Adjustment;
+pub use loaders::{Loader, Outcome, Unloadable, Verdict};
 pub(super) use options::Pick;
 pub use options::{Options, Patterns};
 use serde_json::{Map, Value, json};
@@ -19,7 +22,7 @@ use super::layouts::{self, ours};
 use super::output::Destination;
 use super::stored::{Kind, Metadata, Stored};
 use super::{Checkpoint, Tensor, json, npy, safetensors};
-use crate::{Block, Cast, Format, Scheme, Target};
+use crate::{Cast, Format, Scheme, Target};
 
 /// What happens to a tensor. One that is quantized is dequantized first, unless it is copied.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,6 +47,7 @@ pub struct Step<'a> {
     pub action: Action,
     /// What it is written as: its data, then any scales.
     pub(super) arrays: Vec<Stored>,
+    pub(super) adjustment: Option<Adjustment>,
 }
 
 impl<'a> Step<'a> {
@@ -56,7 +60,7 @@ impl<'a> Step<'a> {
             (Action::Cast(Cast { format, .. }) | Action::Round(_, format), _) => dense(format),
             (Action::Quantize(scheme), _) => ours::arrays(name, axes, scheme),
         };
-        Self { tensor, action, arrays }
+        Self { tensor, action, adjustment: None, arrays }
     }
 
     /// The bytes that it takes in the output, with its scales.
@@ -69,10 +73,18 @@ impl<'a> Step<'a> {
         self.scheme().map_or_else(|| self.arrays[0].format.to_string(), |scheme| scheme.to_string())
     }
 
+    /// What it is scaled by on its way, if anything.
+    pub(super) fn scaled_by(&self) -> Option<Scheme> {
+        match self.action {
+            Action::Quantize(scheme) | Action::Round(Target::Scheme(scheme), _) => Some(scheme),
+            _ => None,
+        }
+    }
+
     /// Its scheme in the output.
     pub(super) fn scheme(&self) -> Option<Scheme> {
         match self.action {
-            Action::Quantize(scheme) => Some(scheme),
+            Action::Quantize(scheme) => Some(self.adjustment.map_or(scheme, |a| a.stored(scheme))),
             Action::Copy => self.tensor.scaled.as_ref().map(|scaled| scaled.scheme),
             _ => None,
         }
@@ -112,6 +124,7 @@ pub struct Plan<'a> {
     /// A folder's other files.
     pub(super) copies: Vec<PathBuf>,
     left_out: Vec<LeftOut>,
+    verdicts: Vec<Verdict>,
 }
 
 impl<'a> Plan<'a> {
@@ -119,7 +132,7 @@ impl<'a> Plan<'a> {
     /// folder and with no such extension, a folder.
     ///
     /// Fails if the output is in the way or cannot hold the result, if no tensor is selected, or
-    /// if no loader would take the quantized folder.
+    /// if a loader would misread the output, or none would run the folder.
     pub fn new(input: &'a Checkpoint, output: impl AsRef<Path>, options: &Options) -> Result<Self> {
         let destination = Destination::new(input, output.as_ref(), options.force)?;
         let (steps, left_out) = select::select(input, options, destination.kind)?;
@@ -130,9 +143,11 @@ impl<'a> Plan<'a> {
                 "quantizing would write {name}, which is another tensor's name; use --exclude"
             )));
         }
+        let verdicts = loaders::check(input, &steps, options, &destination)?;
         let (shards, texts, copies, options) =
             (Vec::new(), Vec::new(), Vec::new(), options.clone());
-        let mut plan = Self { input, options, destination, steps, shards, texts, copies, left_out };
+        let mut plan =
+            Self { input, options, destination, steps, shards, texts, copies, left_out, verdicts };
         match &input.folder {
             Some(folder) if plan.destination.kind == Kind::Folder => plan.add_folder(folder)?,
             _ => plan.add_shard(String::new(), 0..plan.steps.len(), &input.shards)?,
@@ -150,29 +165,10 @@ impl<'a> Plan<'a> {
         &self.left_out
     }
 
-    /// What a user must know before loading the output.
-    pub fn cautions(&self) -> Vec<&'static str> {
-        let is_misread = |scheme: Scheme| {
-            scheme.block.columns != Block::ALL && !ours::stores_like(scheme, Scheme::MXFP4)
-        };
-        let mut experts = self.steps.iter().filter(|step| step.tensor.name().contains(".experts."));
-        let misread = experts.any(|step| step.scheme().is_some_and(is_misread));
-        let mut groups = std::collections::HashMap::new();
-        let mixed = self.steps.iter().any(|step| {
-            let (group, quantized) = (linear::fused_group(step.tensor), step.scheme().is_some());
-            group.is_some_and(|group| *groups.entry(group).or_insert(quantized) != quantized)
-        });
-        let cautions = [
-            misread.then_some(
-                "this layout of experts is for vLLM, and transformers 5.27 misreads it; for \
-                 transformers, choose fp8-tensor, fp8-row or mxfp4",
-            ),
-            mixed.then_some(
-                "vLLM fuses layers such as q_proj, k_proj and v_proj, and only some of such a \
-                 group are quantized; for vLLM, select all of a group or none",
-            ),
-        ];
-        cautions.into_iter().flatten().filter(|_| self.destination.kind == Kind::Folder).collect()
+    /// What each loader will do with the output. There are none where that is not known, as for a
+    /// cast of a lone file or of an architecture that cannot be quantized.
+    pub fn verdicts(&self) -> &[Verdict] {
+        &self.verdicts
     }
 
     fn add_folder(&mut self, folder: &input::Folder) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use globset::{GlobBuilder, GlobSet};
 
+use super::Loader;
 use crate::Target;
 use crate::files::error::{Error, Result};
 
@@ -27,12 +28,21 @@ pub struct Options {
     pub patterns: Patterns,
     /// Whether to replace an existing file, an empty folder or a folder that we wrote.
     pub force: bool,
+    /// The one loader to write a model folder for. By default, some loader must run the folder,
+    /// and none may compute garbage from it.
+    pub loader: Option<Loader>,
 }
 
 impl Options {
     /// Converts the default selection to `target`.
     pub fn to(target: Target) -> Self {
-        Self { target, fake_quant: false, patterns: Patterns::default(), force: false }
+        Self {
+            target,
+            fake_quant: false,
+            patterns: Patterns::default(),
+            force: false,
+            loader: None,
+        }
     }
 }
 

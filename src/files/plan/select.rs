@@ -33,7 +33,7 @@ pub fn select<'a>(
                  or use --fake-quant"
             )));
         } else if output == Kind::Folder {
-            super::quantization::describe(scheme)?;
+            super::quantization::Storage::required(scheme)?;
             loadable = Some(linear::quantizable_config(input)?);
         }
     }
@@ -78,6 +78,9 @@ pub fn select<'a>(
         };
         return Err(Error::Refused(format!("no tensor is selected: {default}")));
     }
+    if output == Kind::Folder {
+        super::loaders::adjust(&mut steps, options.loader);
+    }
     Ok((steps, left))
 }
 
@@ -93,8 +96,9 @@ impl Selector<'_> {
             (Pick::No, _) => false,
             (Pick::Named, _) if !is_loadable => {
                 return Err(Error::Refused(format!(
-                    "no loader takes {name} quantized, as it is no linear layer's own weight; in a \
-                     lone .safetensors file, any tensor can be"
+                    "not every loader takes {name} quantized, as it is no linear layer's own \
+                     weight, or is a router's or a draft projection's; leave it out, or use \
+                     --fake-quant"
                 )));
             }
             (Pick::Named, _) => true,

@@ -23,6 +23,8 @@ pub struct Survey<'a> {
     pub scheme: Scheme,
     /// Whether the blocks' maxima are wanted, and not only the tensor's.
     pub blocks: bool,
+    /// Whether other tensors' scales depend on its maximum.
+    pub shared: bool,
 }
 
 /// The larger magnitude, where NaN is larger than any.
@@ -39,7 +41,7 @@ pub fn survey(
     non_finite: impl Fn(&mut Worker<'_>, &Tensor, Piece) -> Result<()> + Sync,
 ) -> Result<Vec<Maxima>> {
     let (mut maxima, mut to_read, mut held) = (Vec::new(), Vec::new(), 0);
-    for (at, &Survey { tensor, scheme, blocks }) in surveys.iter().enumerate() {
+    for (at, &Survey { tensor, scheme, blocks, shared }) in surveys.iter().enumerate() {
         let cut = pipeline.cut(tensor, scheme.block);
         let split = blocks && !cut.keeps_blocks();
         let count = if split { scheme.scales_shape(tensor.shape()).elements() } else { 0 };
@@ -53,7 +55,7 @@ pub fn survey(
             )));
         }
         maxima.push(Maxima { tensor: 0.0, blocks: vec![0.0; count as usize] });
-        if split || scheme.scale == Scale::Nvfp4 {
+        if split || shared || scheme.scale == Scale::Nvfp4 {
             to_read.push((at, split));
         }
     }

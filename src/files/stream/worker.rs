@@ -143,38 +143,41 @@ impl<'a> Worker<'a> {
         if flip != 0 {
             self.codes.iter_mut().for_each(|byte| *byte ^= flip);
         }
-        let mut dequantize = || {
-            let count = scheme.scales_shape(shape).elements();
-            self.scales.resize(count as usize, 0.0);
-            let stored = Values::new(scaled.scales.format, &self.stored_scales, count)?;
-            crate::convert(Cast::to(Format::FLOAT32), stored, &mut self.scales)?;
-            match &scaled.outer {
-                Some(outer) if outer.divides => {
-                    self.scales.iter_mut().for_each(|k| *k /= outer.value)
-                }
-                Some(outer) => self.scales.iter_mut().for_each(|k| *k *= outer.value),
-                None => {}
+        let outer = scaled.outer.as_ref().map(|outer| (outer.value, outer.divides));
+        self.multiply(scheme, scaled.scales.format, outer, shape, at)
+            .map_err(|cause| Error::conversion(&scaled.name, cause))
+    }
+
+    /// The arithmetic of reading a file. `outer` is the scales' scale, and whether it divides.
+    fn multiply(
+        &mut self,
+        scheme: Scheme,
+        scale_format: Format,
+        outer: Option<(f32, bool)>,
+        shape: Shape,
+        at: Option<usize>,
+    ) -> crate::Result<Losses> {
+        let count = scheme.scales_shape(shape).elements();
+        self.scales.resize(count as usize, 0.0);
+        let stored = Values::new(scale_format, &self.stored_scales, count)?;
+        crate::convert(Cast::to(Format::FLOAT32), stored, &mut self.scales)?;
+        match outer {
+            Some((outer, true)) => self.scales.iter_mut().for_each(|k| *k /= outer),
+            Some((outer, false)) => self.scales.iter_mut().for_each(|k| *k *= outer),
+            None => {}
+        }
+        let (codes, scales) = (&self.codes[..], bytemuck::cast_slice(&self.scales));
+        let quantized =
+            Quantized { scheme: scheme.scale(Scale::F32), shape, codes, scales, tensor_scale: 1.0 };
+        let len = shape.elements();
+        let output = match at {
+            Some(at) => {
+                let bytes = &mut self.values.bytes[at..][..len as usize * 4];
+                ValuesMut::new(Format::FLOAT32, bytes, len)?
             }
-            let (codes, scales) = (&self.codes[..], bytemuck::cast_slice(&self.scales));
-            let quantized = Quantized {
-                scheme: scheme.scale(Scale::F32),
-                shape,
-                codes,
-                scales,
-                tensor_scale: 1.0,
-            };
-            let len = shape.elements();
-            let output = match at {
-                Some(at) => ValuesMut::new(
-                    Format::FLOAT32,
-                    &mut self.values.bytes[at..][..len as usize * 4],
-                    len,
-                )?,
-                None => self.spare.room(Format::FLOAT32, len),
-            };
-            self.device.run(Job::dequantize(&quantized, output)?)
+            None => self.spare.room(Format::FLOAT32, len),
         };
-        dequantize().map_err(|cause| Error::conversion(&scaled.name, cause))
+        self.device.run(Job::dequantize(&quantized, output)?)
     }
 
     pub fn cast(&mut self, cast: Cast) -> crate::Result<Losses> {
@@ -244,10 +247,26 @@ impl<'a> Worker<'a> {
         Ok(losses + self.device.run(Job::quantize(self.values.values(), quantized)?)?)
     }
 
-    /// Takes what [`quantize`](Self::quantize) made back to `format`.
-    pub fn dequantize(&mut self, format: Format) -> crate::Result<Losses> {
-        let room = self.values.room(format, self.quantized.shape.elements());
-        self.device.run(Job::dequantize(&self.quantized, room)?)
+    /// The global scale that a file holds for what [`quantize`](Self::quantize) made in NVFP4.
+    pub fn global_scale(&self) -> f32 {
+        1.0 / self.quantized.tensor_scale
+    }
+
+    /// Takes what [`quantize`](Self::quantize) made to float32, just as if a file had held it.
+    pub fn read_back(&mut self) -> crate::Result<Losses> {
+        let Quantized { scheme, shape, .. } = self.quantized;
+        // Dividing by the rounded reciprocal is not the same as multiplying by the tensor's scale.
+        let outer = (scheme.scale == Scale::Nvfp4).then(|| (self.global_scale(), true));
+        std::mem::swap(&mut self.codes, &mut self.quantized.codes);
+        std::mem::swap(&mut self.stored_scales, &mut self.quantized.scales);
+        self.values.room(Format::FLOAT32, shape.elements());
+        self.multiply(
+            scheme.scaling(Scaling::Dynamic),
+            scheme.scale.format(),
+            outer,
+            shape,
+            Some(0),
+        )
     }
 
     /// Reads a piece as float64, a complex number as its two parts.

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::{cmp::Reverse, path::PathBuf, time::Instant};
 
 use anyhow::{Result, bail};
-use narrowcast::files::{Action, Options, Plan, Report, Step, printable};
+use narrowcast::files::{self, Action, Loader, Options, Plan, Report, Step, printable};
 use narrowcast::{Check, Device, Format, Losses, Overflow, Target};
 use serde_json::{Value, json};
 
@@ -30,6 +30,9 @@ pub struct Arguments {
     /// Rounds to the target, but keeps each tensor in its own format
     #[arg(long)]
     fake_quant: bool,
+    /// Writes a model folder for one loader alone: transformers or vllm
+    #[arg(long = "for", value_name = "LOADER")]
+    loader: Option<Loader>,
     #[command(flatten)]
     selection: Selection,
     /// Shows what would happen to each tensor, and writes nothing
@@ -61,13 +64,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
         )));
     }
     (options.fake_quant, options.force) = (arguments.fake_quant, arguments.force);
+    options.loader = arguments.loader;
     options.patterns = arguments.selection.into();
     let input = super::open(&arguments.input, arguments.from)?;
     let plan = Plan::new(&input, &arguments.output, &options)?;
-
-    for caution in plan.cautions() {
-        writeln!(io::stderr(), "warning: {caution}")?;
-    }
 
     let mut outcome = None;
     if !arguments.dry_run {
@@ -108,6 +108,16 @@ fn sizes(plan: &Plan<'_>) -> (u64, u64) {
     (steps.clone().map(|step| step.tensor.bytes()).sum(), steps.map(Step::bytes).sum())
 }
 
+fn verdict_json(verdict: &files::Verdict) -> Value {
+    let outcome = match verdict.outcome {
+        files::Outcome::Runs => "runs",
+        files::Outcome::Fails => "fails",
+        files::Outcome::Garbage => "garbage",
+    };
+    let files::Verdict { loader, why, cure, tensor, .. } = verdict;
+    json!({ "loader": loader.name(), "outcome": outcome, "why": why, "cure": cure, "tensor": tensor })
+}
+
 fn print_json(about: Value, plan: &Plan<'_>, outcome: Option<&Outcome>) -> io::Result<()> {
     let left_out: Vec<_> =
         plan.left_out().iter().map(|l| json!({ "name": l.name, "why": l.why })).collect();
@@ -117,7 +127,7 @@ fn print_json(about: Value, plan: &Plan<'_>, outcome: Option<&Outcome>) -> io::R
         "input_bytes": before,
         "output_bytes": after,
         "left_out": left_out,
-        "warnings": plan.cautions(),
+        "loaders": plan.verdicts().iter().map(verdict_json).collect::<Vec<_>>(),
     });
     let done = outcome.map(|Outcome { report, device, seconds }| {
         json!({
@@ -201,6 +211,9 @@ fn print_summary(output: &str, plan: &Plan<'_>, outcome: Option<&Outcome>) -> io
             String::new()
         };
         writeln!(out, "  left out ({why}): {}{more}", names[..names.len().min(SHOWN)].join(", "))?;
+    }
+    for verdict in plan.verdicts() {
+        writeln!(out, "  {}", printable(&verdict.to_string()))?;
     }
     let Some(Outcome { report, device, seconds }) = outcome else { return Ok(()) };
     if report.resumed_shards > 0 {

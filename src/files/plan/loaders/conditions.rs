@@ -1,0 +1,110 @@
+//! Whether a rule applies to what is written.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use serde_json::Value;
+
+use super::rules::{Rule, When};
+use super::{Adjustment, Loader};
+use crate::files::Tensor;
+use crate::files::plan::quantization::{Storage, is_ragged};
+use crate::files::plan::{Step, linear};
+use crate::{Format, Scheme};
+
+/// A tensor of the output.
+pub struct Written<'a> {
+    tensor: &'a Tensor,
+    format: Format,
+    scheme: Option<Scheme>,
+    storage: Option<Storage>,
+    has_unit_scale: bool,
+}
+
+impl<'a> Written<'a> {
+    /// The step's tensor as it is written for the loader `only`, and in `other` if that is given.
+    pub fn new(step: &Step<'a>, other: Option<Scheme>, only: Option<Loader>) -> Self {
+        let scheme = step.scheme().map(|own| other.unwrap_or(own));
+        let adjustment =
+            scheme.and_then(|s| Adjustment::of(s, linear::is_expert(step.tensor), only));
+        Self {
+            tensor: step.tensor,
+            format: step.arrays[0].format,
+            scheme,
+            storage: scheme.and_then(Storage::of),
+            has_unit_scale: adjustment == Some(Adjustment::UnitGlobalScale),
+        }
+    }
+
+    fn is_ragged(&self) -> bool {
+        self.scheme.is_some_and(|scheme| is_ragged(self.tensor, scheme))
+    }
+
+    fn is_float_of(&self, bits: u32) -> bool {
+        self.format.bits() == bits && self.format.as_float().is_some()
+    }
+}
+
+/// An output, as its loaders see it.
+pub struct Model<'a> {
+    pub tensors: Vec<Written<'a>>,
+    pub config: Option<&'a Value>,
+    pub dtype: Format,
+    pub is_folder: bool,
+}
+
+impl<'a> Model<'a> {
+    /// The first tensor that `rule` applies to.
+    pub fn find(&self, rule: &Rule) -> Option<&'a Tensor> {
+        let is_covered = |written: &Written<'_>| {
+            rule.storages.is_empty() || written.storage.is_some_and(|s| rule.storages.contains(&s))
+        };
+        let first = |holds: &dyn Fn(&Written<'a>) -> bool| {
+            self.tensors.iter().find(|w| is_covered(w) && holds(w)).map(|w| w.tensor)
+        };
+        let is_expert = |written: &Written<'_>| linear::is_expert(written.tensor);
+        match rule.when {
+            When::LoneFile => first(&|w| !self.is_folder && w.scheme.is_some()),
+            When::NoTorchDtype => first(&|w| {
+                w.is_float_of(6) || (w.is_float_of(4) && w.tensor.shape().columns % 2 == 1)
+            }),
+            // The other rules are about models, and a lone file is none.
+            _ if !self.is_folder => None,
+            When::Always => first(&|_| true),
+            When::BareFloat4 => first(&|w| w.is_float_of(4)),
+            When::NotBfloat16 => first(&|_| self.dtype != Format::BFLOAT16),
+            When::RaggedRows => first(&Written::is_ragged),
+            When::BlockAcrossFusedLayers => first(&|w| {
+                let parts =
+                    linear::leading_fused_rows(w.tensor, self.config.unwrap_or(&Value::Null));
+                w.scheme
+                    .is_some_and(|scheme| parts.iter().any(|rows| rows % scheme.block.rows != 0))
+            }),
+            When::NotExpert => first(&|w| !is_expert(w)),
+            When::Expert => first(&is_expert),
+            When::ExpertWithGlobalScale => first(&|w| is_expert(w) && !w.has_unit_scale),
+            When::ExpertWithUnitScaleInFloat16 => {
+                first(&|w| w.has_unit_scale && self.dtype == Format::FLOAT16)
+            }
+            When::ExpertBesideRaggedRows => first(&Written::is_ragged).and(first(&is_expert)),
+            When::MixedFusedLayers => first(&self.mixed(linear::fused_group)),
+            When::MixedExpertMatrices => first(&self.mixed(|t| Some(linear::expert(t)?.0))),
+            When::MixedExperts => first(&self.mixed(linear::expert)),
+        }
+    }
+
+    /// Tells whether a tensor is in a group whose members are not all stored in the same way.
+    fn mixed<Key: Hash + Eq>(
+        &self,
+        group: impl Fn(&'a Tensor) -> Option<Key>,
+    ) -> impl Fn(&Written<'a>) -> bool {
+        let mut groups = HashMap::new();
+        for written in &self.tensors {
+            if let Some(key) = group(written.tensor) {
+                let (first, is_mixed) = groups.entry(key).or_insert((written.storage, false));
+                *is_mixed |= *first != written.storage;
+            }
+        }
+        move |written| group(written.tensor).is_some_and(|key| groups[&key].1)
+    }
+}

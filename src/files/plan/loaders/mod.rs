@@ -1,0 +1,137 @@
+//! Which loaders will run an output, and writing it so that they do.
+
+mod conditions;
+mod lone;
+mod rules;
+mod verdict;
+
+use conditions::{Model, Written};
+use rules::{RULES, When};
+pub use verdict::{Loader, Outcome, Unloadable, Verdict};
+
+use super::quantization::Storage;
+use super::{Action, Options, Step, config, linear};
+use crate::files::Checkpoint;
+use crate::files::error::{Error, Result};
+use crate::files::layouts::ours;
+use crate::files::output::Destination;
+use crate::files::stored::Kind;
+use crate::{Block, Scheme};
+
+/// A departure from a scheme's own scales, for a loader's sake.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Adjustment {
+    /// The tensor's one scale is stored for each row, as vLLM's experts need.
+    RepeatedScale,
+    /// NVFP4's global scale is 1, because transformers drops that of experts.
+    UnitGlobalScale,
+}
+
+impl Adjustment {
+    /// How a model that has quantized experts writes a tensor in `scheme`.
+    fn of(scheme: Scheme, is_expert: bool, only: Option<Loader>) -> Option<Self> {
+        match (Storage::of(scheme)?, only == Some(Loader::Transformers)) {
+            // Other layers follow the experts, so that one config group describes them all.
+            (Storage::Fp8Tensor, false) => Some(Self::RepeatedScale),
+            (Storage::Nvfp4, true) if is_expert => Some(Self::UnitGlobalScale),
+            _ => None,
+        }
+    }
+
+    /// The scheme that a reader sees.
+    pub fn stored(self, scheme: Scheme) -> Scheme {
+        if self == Self::RepeatedScale { scheme.block(Block::ROW) } else { scheme }
+    }
+}
+
+/// Changes the steps of a model folder to the way of writing that its loaders take.
+pub fn adjust(steps: &mut [Step<'_>], only: Option<Loader>) {
+    if !steps.iter().any(|step| step.scaled_by().is_some() && linear::is_expert(step.tensor)) {
+        return;
+    }
+    for step in steps {
+        let Some(scheme) = step.scaled_by() else { continue };
+        step.adjustment = Adjustment::of(scheme, linear::is_expert(step.tensor), only);
+        if let Some(stored) = step.scheme() {
+            step.arrays = ours::arrays(step.tensor.name(), step.tensor.axes(), stored);
+        }
+    }
+}
+
+/// What each loader does with the output, where that is known. Fails if it must not be written.
+pub fn check(
+    input: &Checkpoint,
+    steps: &[Step<'_>],
+    options: &Options,
+    destination: &Destination,
+) -> Result<Vec<Verdict>> {
+    let is_folder = destination.kind == Kind::Folder;
+    if let (Some(loader), false) = (options.loader, is_folder) {
+        let shown = destination.shown.display();
+        return Err(Error::Usage(format!("{loader} loads model folders, and {shown} is a file")));
+    } else if destination.kind.is_array() {
+        return Ok(Vec::new());
+    }
+    let model = |scheme: Option<Scheme>, only| Model {
+        tensors: steps.iter().map(|step| Written::new(step, scheme, only)).collect(),
+        config: input.folder.as_ref().and_then(|folder| folder.config.as_ref()),
+        dtype: config::dense_format(input),
+        is_folder,
+    };
+    let verdicts = judge(&model(None, options.loader));
+    let runs = |verdict: &Verdict| verdict.outcome == Outcome::Runs;
+    let is_quantized = steps.iter().any(|step| step.scheme().is_some());
+    if !is_folder {
+        if is_quantized {
+            lone::check(input, destination)?;
+        }
+        return Ok(verdicts.into_iter().filter(|verdict| !runs(verdict)).collect());
+    }
+    if is_acceptable(&verdicts, options.loader) {
+        // The rules are silent on other architectures, and on weights cast to rare formats.
+        let is_rare = |step: &Step<'_>| match step.action {
+            Action::Cast(cast) => !rules::DENSE_FORMATS.contains(&cast.format),
+            _ => false,
+        };
+        let is_known = linear::quantizable_config(input).is_ok() && !steps.iter().any(is_rare);
+        return Ok(if is_known { verdicts } else { Vec::new() });
+    }
+    let works_alone = |&only: &Loader| is_acceptable(&judge(&model(None, Some(only))), Some(only));
+    let works = |&scheme: &Scheme| {
+        let verdicts = judge(&model(Some(scheme), options.loader));
+        verdicts.iter().filter(|v| options.loader.is_none_or(|only| only == v.loader)).all(runs)
+    };
+    let schemes = Storage::ALL.map(Storage::scheme).into_iter();
+    Err(Error::Unloadable(Unloadable {
+        loaders: Loader::ALL.into_iter().filter(works_alone).collect(),
+        schemes: schemes.filter(|scheme| is_quantized && works(scheme)).collect(),
+        verdicts: verdicts
+            .into_iter()
+            .filter(|v| !runs(v) && options.loader.is_none_or(|only| only == v.loader))
+            .collect(),
+    }))
+}
+
+/// Whether a loader that counts runs the output, and none computes garbage from it.
+fn is_acceptable(verdicts: &[Verdict], only: Option<Loader>) -> bool {
+    let counted = verdicts.iter().filter(|v| only.is_none_or(|only| only == v.loader));
+    let any = |outcome| counted.clone().any(|verdict| verdict.outcome == outcome);
+    any(Outcome::Runs) && !any(Outcome::Garbage)
+}
+
+/// For each loader, the first of the worst rules that apply.
+fn judge(model: &Model<'_>) -> Vec<Verdict> {
+    let applying = RULES.iter().filter_map(|rule| Some((rule, model.find(rule)?)));
+    let applying: Vec<_> = applying.collect();
+    let verdict = |loader| {
+        let own = applying.iter().filter(|(rule, _)| rule.loaders.contains(&loader));
+        let Some((rule, tensor)) = own.rev().max_by_key(|(rule, _)| rule.outcome) else {
+            return Verdict { loader, outcome: Outcome::Runs, why: None, cure: None, tensor: None };
+        };
+        let is_to_blame = rule.outcome != Outcome::Runs
+            && !matches!(rule.when, When::Always | When::NotBfloat16 | When::LoneFile);
+        let tensor = is_to_blame.then(|| tensor.name().to_owned());
+        Verdict { loader, outcome: rule.outcome, why: Some(rule.why), cure: rule.cure, tensor }
+    };
+    Loader::ALL.map(verdict).into()
+}

@@ -1,0 +1,109 @@
+//! What is said of an output and a loader.
+
+use std::{fmt, str::FromStr};
+
+use crate::Scheme;
+use crate::files::Error;
+
+/// A program that runs model folders.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Loader {
+    /// Hugging Face transformers, with compressed-tensors.
+    Transformers,
+    /// vLLM.
+    Vllm,
+}
+
+impl Loader {
+    pub(super) const ALL: [Self; 2] = [Self::Transformers, Self::Vllm];
+
+    /// Its name in lower case, which [`parse`](str::parse) takes.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Transformers => "transformers",
+            Self::Vllm => "vllm",
+        }
+    }
+}
+
+impl fmt::Display for Loader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Vllm { "vLLM" } else { self.name() })
+    }
+}
+
+impl FromStr for Loader {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let found = Self::ALL.into_iter().find(|loader| loader.name().eq_ignore_ascii_case(name));
+        let known = Self::ALL.map(Self::name).join(" or ");
+        found.ok_or_else(|| Error::Usage(format!("{name} is not a known loader; choose {known}")))
+    }
+}
+
+/// What a loader does with an output, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    /// It computes with the weights that were written.
+    Runs,
+    /// It stops with an error.
+    Fails,
+    /// It loads the output and computes wrong results.
+    Garbage,
+}
+
+/// What one loader does with an output, and why. Its text may hold a tensor's name: see
+/// [`printable`](crate::files::printable).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// The loader.
+    pub loader: Loader,
+    /// What it does.
+    pub outcome: Outcome,
+    /// The reason, as a clause. For a loader that runs the output, it is a caveat.
+    pub why: Option<&'static str>,
+    /// What would help, other than another scheme or loader.
+    pub cure: Option<&'static str>,
+    /// The first tensor that the reason applies to, unless it applies to all.
+    pub tensor: Option<String>,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let does = match self.outcome {
+            Outcome::Runs => "will run it",
+            Outcome::Fails => "will not run it",
+            Outcome::Garbage => "would compute garbage from it",
+        };
+        write!(f, "{} {does}", self.loader)?;
+        self.why.iter().try_for_each(|why| write!(f, ": {why}"))?;
+        self.tensor.iter().try_for_each(|tensor| write!(f, " ({tensor})"))?;
+        self.cure.iter().try_for_each(|cure| write!(f, "; {cure}"))
+    }
+}
+
+/// Why a model folder is not written, and what would work.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Unloadable {
+    /// The loaders that would not run it.
+    pub verdicts: Vec<Verdict>,
+    /// The schemes in which the same tensors would run, in every loader that was asked for.
+    pub schemes: Vec<Scheme>,
+    /// The values of [`Options::loader`](crate::files::Options::loader) that would work.
+    pub loaders: Vec<Loader>,
+}
+
+impl fmt::Display for Unloadable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the model is not written")?;
+        self.verdicts.iter().try_for_each(|verdict| write!(f, ". {verdict}"))?;
+        let schemes = self.schemes.iter().map(|scheme| format!("--to {scheme}"));
+        let loaders = self.loaders.iter().map(|loader| format!("--for {}", loader.name()));
+        let ways: Vec<_> = schemes.chain(loaders).collect();
+        if ways.is_empty() { Ok(()) } else { write!(f, ". These would work: {}", ways.join(", ")) }
+    }
+}
