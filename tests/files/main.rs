@@ -9,6 +9,7 @@ mod fuzz;
 mod layouts;
 mod loaders;
 mod measures;
+mod released;
 mod safety;
 mod schemes;
 mod support;
