@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::error::{Context, Error, Result};
+use super::error::{Error, Result};
 use super::input::{self, Folder, Shard};
 use super::layouts::{self, Scaled};
 use super::stored::{Kind, Stored};
@@ -37,7 +37,7 @@ impl Checkpoint {
 
     fn open_with(path: &Path, from: Option<Format>) -> Result<Self> {
         let shown = path.display();
-        let is_folder = path.metadata().reading(path)?.is_dir();
+        let is_folder = input::is_folder(path)?;
         let kind = if is_folder { Some(Kind::Folder) } else { Kind::of_file(path) };
         let kind = kind.ok_or_else(|| {
             Error::Usage(format!(

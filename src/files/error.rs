@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{borrow::Cow, fmt, io};
 
+use crate::Format;
+
 /// The result of a fallible call on files.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -42,6 +44,17 @@ pub enum Error {
         /// The value, its place and the ways out.
         problem: String,
     },
+    /// A cast that would ruin a model. [`Options::unscaled`](super::Options::unscaled) allows it.
+    Unscaled {
+        /// The first tensor that it would damage.
+        tensor: String,
+        /// The format of the cast.
+        format: Format,
+        /// What it would do.
+        damage: Damage,
+        /// The name of a target that suits the model.
+        instead: &'static str,
+    },
     /// The device failed, or cannot do this to the tensor's format.
     Conversion {
         /// The tensor being converted.
@@ -51,6 +64,21 @@ pub enum Error {
     },
     /// [`Progress::should_stop`](super::Progress::should_stop) said so.
     Interrupted,
+}
+
+/// What a cast with no scales would do to a tensor of floats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Damage {
+    /// Most of a matrix's non-zero values would become zero.
+    Erased {
+        /// How many would.
+        values: u64,
+    },
+    /// Every non-zero value would become true.
+    Bool,
+    /// A model folder's weights would have 8 bits or fewer.
+    Coarse,
 }
 
 impl fmt::Display for Error {
@@ -64,6 +92,16 @@ impl fmt::Display for Error {
             Self::Unloadable(why) => why.to_string(),
             Self::Value { tensor, problem } => format!("tensor {tensor}: {problem}"),
             Self::Conversion { tensor, cause } => format!("tensor {tensor}: {cause}"),
+            Self::Unscaled { tensor, format, damage, instead } => {
+                let harm = match damage {
+                    Damage::Erased { values } => {
+                        format!("turn most of its non-zero values ({values}) into zero")
+                    }
+                    Damage::Bool => "keep only which values are zero".to_owned(),
+                    Damage::Coarse => "lose far more of the model than a scheme".to_owned(),
+                };
+                format!("tensor {tensor}: an unscaled cast to {format} would {harm}; use {instead}")
+            }
             Self::Interrupted => "interrupted".to_owned(),
         };
         // A name or a quoted value can be as long as its file.

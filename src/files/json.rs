@@ -6,7 +6,7 @@ use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, MapAccess, Se
 use serde_json::Value;
 
 use super::error::{Context, Error, Result};
-use super::input::file_size;
+use super::input::{file_size, refuse_pointer};
 use super::stored::{MAX_AXES, MAX_TENSORS};
 
 /// The most text that is parsed into a tree of values, which takes many times its size.
@@ -25,6 +25,7 @@ pub fn read<T: DeserializeOwned>(path: &Path, limit: u64) -> Result<T> {
     if size > limit {
         return Err(Error::invalid(path, format!("it has {size} bytes, and the limit is {limit}")));
     }
+    refuse_pointer(path)?;
     let mut text = String::new();
     File::open(path).and_then(|file| file.take(limit).read_to_string(&mut text)).reading(path)?;
     let text = text.trim_start_matches('\u{FEFF}');

@@ -34,7 +34,7 @@ mod stream;
 
 pub use checkpoint::{Checkpoint, Tensor};
 pub use compare::{Comparison, Difference, compare};
-pub use error::{Error, Result, printable};
+pub use error::{Damage, Error, Result, printable};
 pub use inspect::{Inspection, Range, Trial, inspect};
 pub use output::Report;
 pub use plan::{Action, LeftOut, Options, Patterns, Plan, Step};

@@ -100,9 +100,6 @@ pub fn read(path: &Path, mut file: impl Read, size: u64) -> Result<(Vec<Stored>,
     }
     let mut length = [0; 8];
     file.read_exact(&mut length).reading(path)?;
-    if &length == b"version " {
-        return invalid("it is a Git LFS pointer; fetch the file with `git lfs pull`".into());
-    }
     let length = u64::from_le_bytes(length);
     if length > MAX_HEADER {
         return invalid(format!(

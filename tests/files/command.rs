@@ -36,6 +36,20 @@ fn fails(mut command: Command, code: i32, reason: &str) {
     assert_eq!((status.code(), &*text(stdout)), (Some(code), ""));
 }
 
+#[test]
+fn the_command_names_what_it_kept_and_how_to_allow_a_cast() {
+    let dir = Scratch::new();
+    let arrays = named([("w", f32s(&[1, 2], &[0.02; 2])), ("inv_freq", f32s(&[1], &[0.1]))]);
+    dir.save("in.safetensors", &arrays);
+    let convert = "convert in.safetensors out.safetensors --to int8";
+    fails(command(&dir, convert), 1, "use int8-row, or allow the cast with --unscaled");
+    let why = "a rotary table needs float32";
+    let planned = parsed(&dir, &format!("{convert} --dry-run"));
+    assert_eq!(planned["kept"], json!([{ "name": "inv_freq", "why": why }]));
+    let summary = succeeds(&dir, &format!("{convert} --unscaled"));
+    assert_says(&summary, &format!("kept ({why}): inv_freq"));
+}
+
 fn small() -> Scratch {
     let dir = Scratch::new();
     dir.save("in.safetensors", &named([("w", f32s(&[1, 4], &[1.0, 1e-6, 500.0, f32::NAN]))]));
@@ -173,7 +187,7 @@ fn the_gpu_writes_the_same_bytes_as_the_cpu() {
     arrays.insert("model.layers.1.mlp.down_proj.weight".into(), weights(&[1100, 1024], 1));
     dir.save_model("in", &config, &arrays, 2);
     for (input, output, options) in [
-        ("in", "a", "e4m3 --rounding stochastic"),
+        ("in", "a", "e4m3 --unscaled --rounding stochastic"),
         ("in", "b", "fp8-tensor"),
         ("in", "c", "nvfp4 --rounding stochastic"),
         ("in", "d", "mxfp6 --fake-quant"),
@@ -219,7 +233,7 @@ fn started(dir: &Scratch, words: &str, file: &str) -> std::process::Child {
 
 #[test]
 fn a_killed_run_leaves_no_output_and_resumes() {
-    let (dir, convert) = (slow_model(1 << 30), "convert in out --to e4m3 --device cpu");
+    let (dir, convert) = (slow_model(1 << 30), "convert in out --to e4m3 --unscaled --device cpu");
     let mut child = started(&dir, convert, &format!(".out.partial/new/{}", shard_name(1, 2)));
     child.kill().unwrap();
     assert!(!child.wait().unwrap().success());
@@ -237,8 +251,10 @@ fn a_killed_run_leaves_no_output_and_resumes() {
 #[cfg(unix)]
 #[test]
 fn ctrl_c_leaves_the_old_file_and_nothing_else() {
-    let (dir, convert) =
-        (slow_model(1 << 32), "convert in out.safetensors --to fp4 --device cpu --force");
+    let (dir, convert) = (
+        slow_model(1 << 32),
+        "convert in out.safetensors --to fp4 --unscaled --device cpu --force",
+    );
     dir.write("out.safetensors", "old");
     let child = started(&dir, convert, ".out.safetensors.partial/new");
     let interrupt = format!("kill -INT {}", child.id());
@@ -255,12 +271,16 @@ fn a_full_disk_leaves_no_output_and_keeps_finished_shards() {
     let dir = slow_model(1 << 20);
     for output in ["out.safetensors", "out"] {
         let mut limited = Command::new("sh");
-        let script =
-            format!("ulimit -f 64 && exec \"$0\" convert in {output} --to e4m3 --device cpu");
+        let script = format!(
+            "ulimit -f 64 && exec \"$0\" convert in {output} --to e4m3 --unscaled --device cpu"
+        );
         limited.current_dir(dir.path("")).args(["-c", &script, BINARY]);
         fails(limited, 1, &format!("cannot write {output}"));
     }
     assert_eq!(dir.list(""), [".out.partial", "in"]);
     assert_eq!(dir.list(".out.partial/new"), [shard_name(0, 2)]);
-    assert_eq!(parsed(&dir, "convert in out --to e4m3 --device cpu")["resumed_shards"], 1);
+    assert_eq!(
+        parsed(&dir, "convert in out --to e4m3 --unscaled --device cpu")["resumed_shards"],
+        1
+    );
 }

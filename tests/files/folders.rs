@@ -50,7 +50,7 @@ fn a_folder_keeps_its_shards_and_small_files() {
     dir.convert("in", "merged.safetensors", &to("f32")).unwrap();
     assert_eq!(dir.load("merged.safetensors"), dir.load("out"));
     // No loader computes in fp8, and a few widened tensors don't make the model's dtype.
-    for options in ["e4m3 --force", "f32 *norm* --force"] {
+    for options in ["e4m3 --unscaled --force", "f32 *norm* --force"] {
         dir.convert("in", "out", &to(options)).unwrap();
         assert_eq!(dir.json("out/config.json")["torch_dtype"], "bfloat16");
     }
@@ -253,7 +253,7 @@ fn loaders_are_told_of_bare_names() {
 #[test]
 fn unscaled_fp8_beside_our_quantized_tensors_reads_back() {
     let dir = saved(32, 1);
-    dir.convert("in", "fp8", &to("e4m3")).unwrap();
+    dir.convert("in", "fp8", &to("e4m3 --unscaled")).unwrap();
     dir.convert("fp8", "scaled", &to("mxfp4")).unwrap();
     let embedding = |input: &str| {
         dir.convert(input, "out", &to("f32 --force")).unwrap();

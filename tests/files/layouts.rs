@@ -295,3 +295,106 @@ fn a_config_that_does_not_explain_the_scales_is_refused() {
         "a.weight is quantized and not selected",
     );
 }
+
+#[test]
+fn packed_integers_are_cropped_to_their_shape() {
+    // The last two take several pieces: of whole rows, and of parts of a row.
+    for (bits, rows, columns) in [(4, 3, 13), (8, 3, 13), (4, 50, 3421), (4, 2, 1_048_579)] {
+        let words = usize::div_ceil(columns * bits, 32);
+        let (packed, scales) = (codes(rows * words * 4, 6), random(rows, 7));
+        let with_shape = |shape: [usize; 2]| {
+            let weights = json!({ "num_bits": bits, "type": "int", "strategy": "channel" });
+            let arrays = named([
+                ("a.weight_packed", array(I32, &[rows, words], packed.clone())),
+                ("a.weight_scale", f32s(&[rows, 1], &scales)),
+                (
+                    "a.weight_shape",
+                    array(I64, &[2], bytemuck::cast_slice(&shape.map(|n| n as i64))),
+                ),
+            ]);
+            model(compressed("pack-quantized", weights), &arrays)
+        };
+        let value = |at: usize| {
+            let stored = at / columns * words * 32 / bits + at % columns;
+            let code = if bits == 4 { nibble(&packed, stored) } else { packed[stored] };
+            (f32::from(code) - (1 << (bits - 1)) as f32) * scales[at / columns]
+        };
+        assert_reads(&with_shape([rows, columns]), "a.weight", dense(&[rows, columns], value));
+        for wrong in [[rows + 1, columns], [rows, columns + 8], [rows, columns - 8]] {
+            with_shape(wrong).refuses("in", "out", &to("f32"), "a.weight_shape says");
+        }
+    }
+}
+
+#[test]
+fn deepseek_v4_has_fp8_blocks_and_fp4_experts() {
+    let config = json!({ "quant_method": "fp8", "weight_block_size": [128, 128] });
+    let (codes, exponents) = (codes(256 * 64, 8), [120, 125, 130, 127, 119, 121, 122, 123]);
+    let scale = |at: usize| (f32::from(exponents[at]) - 127.0).exp2();
+    let blocks = named([
+        ("a.weight", array(F8_E4M3, &[256, 64], codes.clone())),
+        ("a.scale", array(F8_E8M0, &[2, 1], &exponents[..2])),
+    ]);
+    let values = dense(&[256, 64], |at| fp8(codes[at]) * scale(at / 64 / 128));
+    assert_reads(&model(config.clone(), &blocks), "a.weight", values);
+    let expert = named([
+        ("a.weight", array(safetensors::Dtype::I8, &[4, 32], &codes[..128])),
+        ("a.scale", array(F8_E8M0, &[4, 2], exponents)),
+    ]);
+    let values = dense(&[4, 64], |at| fp4(&codes, at) * scale(at / 32));
+    assert_reads(&model(config, &expert), "a.weight", values);
+}
+
+#[test]
+fn comfyui_lists_layers_with_or_without_their_prefix() {
+    let (dir, codes, prefix) = (Scratch::new(), codes(6, 9), "model.diffusion_model.");
+    for (in_list, in_file) in [("", prefix), (prefix, ""), (prefix, prefix)] {
+        let layer = |name| (format!("{in_list}{name}"), json!({ "format": "float8_e4m3fn" }));
+        let layers: serde_json::Map<_, _> = ["a", "dense", "gone"].map(layer).into_iter().collect();
+        let prefixed = |arrays: Arrays| -> Arrays {
+            arrays.into_iter().map(|(name, array)| (format!("{in_file}{name}"), array)).collect()
+        };
+        let plain = ("dense.weight", f32s(&[1], &[3.0]));
+        let arrays = prefixed(named([
+            ("a.weight", array(F8_E4M3, &[2, 3], codes.clone())),
+            ("a.weight_scale", f32s(&[], &[0.3])),
+            ("dense.weight_scale", f32s(&[], &[1.0])),
+            plain.clone(),
+        ]));
+        let listed = json!({ "layers": layers }).to_string();
+        dir.write("in.safetensors", serialize(&arrays, &[("_quantization_metadata", &listed)]));
+        dir.convert("in.safetensors", "out.safetensors", &to("f32 --force")).unwrap();
+        let scaled = ("a.weight", dense(&[2, 3], |at| fp8(codes[at]) * 0.3));
+        assert_eq!(dir.load("out.safetensors"), prefixed(named([scaled, plain])));
+    }
+}
+
+#[test]
+fn modelopt_nvfp4_that_may_be_tiled_is_refused() {
+    let config = json!({ "quant_method": "modelopt", "quant_algo": "NVFP4" });
+    let arrays = named([
+        ("a.weight", array(U8, &[128, 32], codes(4096, 0))),
+        ("a.weight_scale", array(F8_E4M3, &[128, 4], codes(512, 1))),
+        ("a.weight_scale_2", f32s(&[], &[0.3])),
+    ]);
+    let dir = Scratch::new();
+    dir.save_model("in", &json!({ "quantization_config": config }), &arrays, 1);
+    let header = [("quantization_config", &*config.to_string())];
+    dir.write("in/model.safetensors", serialize(&arrays, &header));
+    dir.refuses("in", "out", &to("f32"), "may be tiled");
+}
+
+#[test]
+fn nothing_of_the_old_quantization_is_left() {
+    let mut arrays = named([("a.weight", array(F8_E4M3, &[1, 2], [0x38; 2]))]);
+    let scales = "a.weight_scale_inv a.activation_scale a.qscale_act a.input_quantizer._amax \
+                  e.down_proj_input_scale attn.k_scale attn.prob_scale";
+    arrays.extend(scales.split(' ').map(|name| (name.to_owned(), f32s(&[], &[2.0]))));
+    let keys = ["quantization_config", "quantization_format", "modelspec.hash_sha256", "license"];
+    let dir = Scratch::new();
+    dir.save_model("in", &json!({ "quantization_config": { "quant_method": "fp8" } }), &arrays, 1);
+    dir.write("in/model.safetensors", serialize(&arrays, &keys.map(|key| (key, "x"))));
+    dir.convert("in", "out", &to("f32")).unwrap();
+    assert_eq!(dir.load("out"), named([("a.weight", f32s(&[1, 2], &[2.0; 2]))]));
+    assert_eq!(dir.metadata("out/model.safetensors").into_keys().collect::<Vec<_>>(), ["license"]);
+}

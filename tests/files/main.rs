@@ -4,8 +4,10 @@
 mod arrays;
 #[cfg(feature = "cli")]
 mod command;
+mod damage;
 mod folders;
 mod fuzz;
+mod inputs;
 mod layouts;
 mod loaders;
 mod measures;

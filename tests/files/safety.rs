@@ -14,14 +14,14 @@ fn only_force_replaces_and_only_what_we_wrote() {
     dir.save_model("in", &config, &arrays, 2);
     dir.write("out.safetensors", "precious");
     dir.refuses("in", "out.safetensors", &to("fp16"), "--force");
-    dir.refuses("in", "out.safetensors", &to("e8m0 --force"), "has no sign");
+    dir.refuses("in", "out.safetensors", &to("e8m0 --unscaled --force"), "has no sign");
     dir.convert("in", "out.safetensors", &to("bf16 --force")).unwrap();
     assert_eq!(dir.load("out.safetensors"), arrays);
 
     fs::create_dir(dir.path("out")).unwrap();
     dir.refuses("in", "out", &to("fp16"), "--force");
     dir.convert("in", "out", &to("fp16 --force")).unwrap();
-    dir.refuses("in", "out", &to("e8m0 --force"), "has no sign");
+    dir.refuses("in", "out", &to("e8m0 --unscaled --force"), "has no sign");
     dir.save_model("single", &config, &arrays, 1);
     dir.convert("single", "out", &to("bf16 --force")).unwrap();
     assert_eq!(dir.list("out"), [".narrowcast.json", "config.json", "model.safetensors"]);

@@ -92,6 +92,7 @@ pub fn to(words: &str) -> Options {
         match (word, word.strip_prefix('!')) {
             ("--force", _) => options.force = true,
             _ if word.starts_with("--for=") => options.loader = Some(word[6..].parse().unwrap()),
+            ("--unscaled", _) => options.unscaled = true,
             ("--fake-quant", _) => options.fake_quant = true,
             (_, Some(excluded)) => options.patterns.exclude.push(excluded.to_owned()),
             _ => options.patterns.include.push(word.to_owned()),

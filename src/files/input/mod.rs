@@ -4,13 +4,15 @@ mod folder;
 mod index;
 mod reader;
 mod side_files;
+mod signature;
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::{fs::File, io::Read};
 
 pub use folder::{CONFIG, Folder, MODELOPT_CONFIG};
 pub use reader::{Reader, transpose};
 pub use side_files::{is_weights, side_files};
+pub use signature::{is_folder, refuse_pointer};
 
 use super::error::{Context, Error, Result};
 use super::stored::{Kind, Metadata, Stored};
@@ -52,6 +54,7 @@ pub fn stamp(path: &Path) -> Result<String> {
 /// Reads the header of a file of `kind`.
 pub fn open_file(path: &Path, kind: Kind, from: Option<Format>) -> Result<(Shard, Vec<Stored>)> {
     let (stamp, size) = (stamp(path)?, file_size(path)?);
+    signature::refuse_other_format(path, kind)?;
     let file = File::open(path).reading(path)?;
     let named = |array: Stored| {
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
@@ -59,20 +62,13 @@ pub fn open_file(path: &Path, kind: Kind, from: Option<Format>) -> Result<(Shard
     };
     let (arrays, metadata) = match kind {
         Kind::Npy => named(npy::read(path, file, size, from)?),
-        Kind::Raw => named(raw(path, file, size, from)?),
+        Kind::Raw => named(raw(path, size, from)?),
         Kind::Safetensors | Kind::Folder => safetensors::read(path, file, size)?,
     };
     Ok((Shard { path: path.to_owned(), metadata, stamp }, arrays))
 }
 
-fn raw(path: &Path, file: File, size: u64, from: Option<Format>) -> Result<Stored> {
-    const OLD_PYTORCH: &[u8] = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20";
-    let mut start = Vec::new();
-    file.take(320).read_to_end(&mut start).reading(path)?;
-    let is_archive = start.starts_with(b"PK\x03\x04") && start.windows(8).any(|w| w == b"data.pkl");
-    if is_archive || start.starts_with(OLD_PYTORCH) {
-        return Err(Error::invalid(path, "it is a PyTorch pickle; save it as safetensors first"));
-    }
+fn raw(path: &Path, size: u64, from: Option<Format>) -> Result<Stored> {
     let format = from.ok_or_else(|| {
         Error::Usage(format!("{} has no header; name its format with --from", path.display()))
     })?;

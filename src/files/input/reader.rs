@@ -76,6 +76,32 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// Reads a range of codes of 4 or 8 bits, where each row of `columns` has `padding` after it.
+    pub fn cropped(
+        &mut self,
+        array: &Stored,
+        bits: u32,
+        (columns, padding): (u64, u64),
+        range: Range<u64>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        if padding == 0 || range.is_empty() {
+            return self.codes(array, bits, range, out);
+        }
+        let place = |index: u64| index + index / columns * padding;
+        let (first, mut padded) = (place(range.start), std::mem::take(&mut self.window));
+        self.codes(array, bits, first..place(range.end - 1) + 1, &mut padded)?;
+        let (bits, mask) = (bits as usize, u8::MAX >> (8 - bits));
+        out.clear();
+        out.resize(((range.end - range.start) as usize * bits).div_ceil(8), 0);
+        for (to, index) in range.enumerate() {
+            let (from, to) = ((place(index) - first) as usize * bits, to * bits);
+            out[to / 8] |= (padded[from / 8] >> (from % 8) & mask) << (to % 8);
+        }
+        self.window = padded;
+        Ok(())
+    }
+
     /// The value of an array of one float.
     pub fn scalar(&mut self, array: &Stored) -> Result<f32> {
         let (mut code, mut value) = (Vec::new(), [0f32]);

@@ -117,6 +117,7 @@ impl Walk {
             } else if !self.may_follow(&path, &path.canonicalize().reading(&path)?) {
                 "it links to an unrelated file outside the folder"
             } else {
+                super::refuse_pointer(&path)?;
                 self.copied.push(relative);
                 return Ok(());
             }

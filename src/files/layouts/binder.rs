@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::{Layout, Outer, Role, Scaled};
+use super::{Layout, Outer, Role, Scaled, is_wide_float};
 use crate::files::Checkpoint;
 use crate::files::error::{Error, Result};
 use crate::files::input::Reader;
-use crate::files::stored::Stored;
-use crate::{Block, Format, Scale, Scheme, Shape};
+use crate::files::stored::{MAX_AXES, Stored};
+use crate::{Block, Cast, Format, Scale, Scheme, Shape, Values};
 
 pub(super) struct Binder<'a> {
     pub checkpoint: &'a Checkpoint,
@@ -93,11 +93,12 @@ impl<'a> Binder<'a> {
                 let stem = stem.filter(|stem| self.find(stem, layout.scales).is_some());
                 let codes = stem.and_then(|stem| self.find(stem, layout.codes));
                 // A wide float is no code, and `x_scale` beside it may be a weight of its own.
-                let codes = codes.filter(|c| c.format.as_float().is_none_or(|f| f.bits() <= 8));
-                match stem.zip(codes).map(|(stem, _)| self.fit(stem, layout)) {
-                    Some(Ok(fit)) => fits.push(fit),
-                    Some(Err(why)) => drop(misfit.get_or_insert(why)),
-                    None => {}
+                let codes = codes.filter(|codes| !is_wide_float(codes.format));
+                let Some((stem, _)) = stem.zip(codes) else { continue };
+                let declared = self.declared_axes(stem)?;
+                match self.fit(stem, layout, &declared) {
+                    Ok(fit) => fits.push(fit),
+                    Err(why) => drop(misfit.get_or_insert(why)),
                 }
             }
             let Some((codes, scaled)) = fits.pop() else {
@@ -119,11 +120,26 @@ impl<'a> Binder<'a> {
 
     /// Binds the one tensor at `stem`.
     pub fn bind(&mut self, stem: &str, layout: &Layout) -> Result<()> {
-        let (codes, scaled) = self.fit(stem, layout).map_err(|why| self.unknown(&why))?;
+        let (codes, scaled) = self.fit(stem, layout, &[]).map_err(|why| self.unknown(&why))?;
         self.commit(codes, scaled)
     }
 
-    /// Takes what compressed-tensors stores and the values don't depend on.
+    /// The axes that compressed-tensors stores beside packed codes, or none.
+    fn declared_axes(&mut self, stem: &str) -> Result<Vec<u64>> {
+        let Some(shape) = self.find(stem, "_shape") else { return Ok(Vec::new()) };
+        let (Stored { name, format, .. }, len) = (shape, shape.elements());
+        if format.as_integer().is_none() || len > MAX_AXES as u64 {
+            return Err(self.unknown(&format!("{name} is {format} {:?}, and no shape", shape.axes)));
+        }
+        let (mut bytes, mut axes) = (Vec::new(), vec![0u64; len as usize]);
+        self.reader.elements(shape, 0..len, &mut bytes)?;
+        Values::new(*format, &bytes, len)
+            .and_then(|stored| crate::convert(Cast::to(Format::UINT64), stored, &mut axes))
+            .map_err(|cause| Error::conversion(name, cause))?;
+        Ok(axes)
+    }
+
+    /// Takes what compressed-tensors stores and the values no longer depend on.
     fn take_redundant(&mut self, name: &str) -> Result<()> {
         if let Some(shape) = self.find(name, "_shape") {
             self.assign(shape, Role::Part);
@@ -140,7 +156,12 @@ impl<'a> Binder<'a> {
     }
 
     /// The codes at `stem` and their meaning under `layout`, or why it does not fit.
-    fn fit(&self, stem: &str, layout: &Layout) -> Result<(&'a Stored, Scaled), String> {
+    fn fit(
+        &self,
+        stem: &str,
+        layout: &Layout,
+        declared: &[u64],
+    ) -> Result<(&'a Stored, Scaled), String> {
         let codes = self.need(stem, layout.codes)?;
         let Stored { name, format, .. } = codes;
         let misfit =
@@ -167,8 +188,17 @@ impl<'a> Binder<'a> {
         if *format != container || straddles || !fills || scheme.check().is_err() {
             return Err(misfit());
         }
+        let mut padding = 0;
+        if let ([rows @ .., stored], [declared_rows @ .., columns]) = (&mut axes[..], declared) {
+            let per_word = if container == Format::INT32 { 32 / element.bits() } else { 1 };
+            padding = stored.wrapping_sub(*columns);
+            if rows != declared_rows || *columns > *stored || padding >= per_word.into() {
+                return Err(format!("{stem}_shape says {declared:?}, and {}", misfit()));
+            }
+            *stored = *columns;
+        }
         let name = format!("{stem}{}", layout.dense);
-        let mut scaled = self.scales(stem, layout, scheme, name, axes)?;
+        let mut scaled = Scaled { padding, ..self.scales(stem, layout, scheme, name, axes)? };
         if let ([.., rows, columns], true) = (&mut scaled.axes[..], layout.transposed) {
             std::mem::swap(rows, columns);
         }
@@ -218,6 +248,16 @@ impl<'a> Binder<'a> {
             scheme.scale = Scale::E8m0(None);
         }
         let Layout { flip, transposed, .. } = *layout;
-        Ok(Scaled { name, axes, scheme, scales, outer, flip, transposed, recorded: false })
+        Ok(Scaled {
+            name,
+            axes,
+            scheme,
+            scales,
+            outer,
+            flip,
+            transposed,
+            padding: 0,
+            recorded: false,
+        })
     }
 }

@@ -10,7 +10,8 @@ use crate::files::input::{CONFIG, Folder, MODELOPT_CONFIG};
 use crate::files::json;
 use crate::{Block, Format};
 
-pub const COMFY_METADATA: &str = "_quantization_metadata";
+/// The key under which ModelOpt copies its config into a header.
+pub const MODELOPT_METADATA: &str = "quantization_config";
 const FP4: Format = Format::FLOAT4_E2M1FN;
 const FP8: Format = Format::FLOAT8_E4M3FN;
 const E8M0: Format = Format::FLOAT8_E8M0FNU;
@@ -19,7 +20,7 @@ const MAX_LAYOUTS: usize = 64;
 /// The layouts that a folder's configs allow, if they say that it is quantized.
 pub(super) fn configured(folder: &Folder) -> Result<Option<Vec<Layout>>, String> {
     if let Some(config) = &folder.modelopt_config {
-        return modelopt(&config["quantization"]).map(Some);
+        return modelopt(config.get("quantization").unwrap_or(config)).map(Some);
     }
     let Some(config) = folder.config.as_ref().and_then(quantization) else { return Ok(None) };
     let method = &config["quant_method"];
@@ -32,6 +33,13 @@ pub(super) fn configured(folder: &Folder) -> Result<Option<Vec<Layout>>, String>
             ..Layout::grouped("_blocks", FP4, 32, E8M0)
         }],
         Some("modelopt") => modelopt(config)?,
+        None if config["load_in_4bit"] == true || config["load_in_8bit"] == true => {
+            return Err("bitsandbytes wrote it".into());
+        }
+        None if config["quant_algo"].is_string() => modelopt(config)?,
+        None => {
+            return Err(format!("its config names no quant_method, as MLX's does not: {config}"));
+        }
         _ => return Err(format!("its quant_method is {method}")),
     };
     Ok(Some(layouts))
@@ -41,7 +49,9 @@ pub(super) fn configured(folder: &Folder) -> Result<Option<Vec<Layout>>, String>
 fn quantization(config: &Value) -> Option<&Value> {
     let places =
         ["/quantization_config", "/compression_config", "/text_config/quantization_config"];
-    places.iter().filter_map(|place| config.pointer(place)).find(|config| !config.is_null())
+    let says_nothing =
+        |config: &Value| config.is_null() || config.as_object().is_some_and(|map| map.is_empty());
+    places.iter().filter_map(|place| config.pointer(place)).find(|config| !says_nothing(config))
 }
 
 /// Whether the file is one shard of a quantized model, and so may have its scales in another.
@@ -75,15 +85,27 @@ fn add(layouts: &mut Vec<Layout>, layout: Layout) -> Result<(), String> {
     }
 }
 
-/// DeepSeek's and Qwen's. Despite its name, `weight_scale_inv` multiplies.
+/// DeepSeek's, Qwen's and Mistral's. Despite its name, `weight_scale_inv` multiplies.
 fn fp8(config: &Value) -> Result<Vec<Layout>, String> {
+    let beside = |scales, block| Layout {
+        dense: ".weight",
+        codes: ".weight",
+        ..Layout::plain(scales, block)
+    };
     let size = &config["weight_block_size"];
     if size.is_null() {
-        return Ok(["_scale", "_scale_inv"].map(|s| Layout::plain(s, Block::TENSOR)).into());
+        let [scale, inverse] = ["_scale", "_scale_inv"].map(|s| Layout::plain(s, Block::TENSOR));
+        return Ok(vec![scale, inverse, beside(".qscale_weight", Block::TENSOR)]);
     }
     let block = block(size).ok_or_else(|| format!("its weight_block_size is {size}"))?;
-    let layout = Layout::plain("_scale_inv", block);
-    Ok(vec![layout, Layout { scale_format: Some(E8M0), ..layout }])
+    let variants = |floats: Layout| {
+        let powers = Layout { scale_format: Some(E8M0), ..floats };
+        // DeepSeek V4's experts are MXFP4, in bytes that it calls int8.
+        let experts =
+            Layout { packed: Some((Format::INT8, FP4)), block: Block::new(1, 32), ..powers };
+        [floats, powers, experts]
+    };
+    Ok([Layout::plain("_scale_inv", block), beside(".scale", block)].map(variants).concat())
 }
 
 fn compressed_tensors(config: &Value) -> Result<Vec<Layout>, String> {
@@ -99,6 +121,9 @@ fn compressed_tensors(config: &Value) -> Result<Vec<Layout>, String> {
         if !weights.is_null() {
             let format =
                 group["format"].as_str().or(config["format"].as_str()).unwrap_or("unnamed");
+            if weights["symmetric"] == false {
+                return Err(format!("{name} is asymmetric, with zero points"));
+            }
             let layout = group_layout(format, weights);
             add(
                 &mut layouts,
@@ -117,9 +142,6 @@ fn group_layout(format: &str, weights: &Value) -> Option<Layout> {
         "block" => block(&weights["block_structure"])?,
         _ => return None,
     };
-    if weights["symmetric"] == false {
-        return None;
-    }
     let plain = Layout::plain("_scale", block);
     let packed =
         |element, scales| Layout { block, ..Layout::grouped("_packed", element, 1, scales) };
@@ -155,6 +177,8 @@ fn modelopt(config: &Value) -> Result<Vec<Layout>, String> {
             Some("NVFP4" | "W4A16_NVFP4") => {
                 Layout { outer: Some(("_scale_2", false)), ..Layout::grouped("", FP4, size, FP8) }
             }
+            // Only the KV cache is quantized.
+            None if algorithm.is_null() && !group["kv_cache_quant_algo"].is_null() => continue,
             Some("FP8") => Layout::plain("_scale", Block::TENSOR),
             Some("FP8_PER_CHANNEL_PER_TOKEN") => Layout::plain("_scale", Block::ROW),
             _ => return Err(format!("its ModelOpt quant_algo is {algorithm}")),
@@ -164,53 +188,18 @@ fn modelopt(config: &Value) -> Result<Vec<Layout>, String> {
     Ok(layouts)
 }
 
-/// Binds ComfyUI's scaled fp8 in its three forms, and says whether any is marked.
-pub(super) fn bind_comfy(binder: &mut Binder<'_>) -> Result<bool> {
-    let layout = |scales| Layout {
-        dense: "weight",
-        codes: "weight",
-        ..Layout::plain(scales, Block::TENSOR)
-    };
-    let parse = |binder: &Binder<'_>, name: &str, text: &[u8]| {
-        json::tree::<Value>(text).map_err(|e| binder.unknown(&format!("{name}: {e}")))
-    };
-    let format_of = |about: Value| about.get("format").unwrap_or(&about).to_string();
-    let mut layers = std::collections::BTreeMap::new();
-    let mut marked = false;
-    let metadata = binder.checkpoint.shards.iter().flat_map(|shard| &shard.metadata);
-    for (key, text) in metadata.filter(|(key, _)| key == COMFY_METADATA) {
-        let Some(Value::Object(listed)) =
-            parse(binder, key, text.as_bytes())?.get_mut("layers").map(Value::take)
-        else {
-            return Err(binder.unknown(&format!("{key} lists no layers")));
-        };
-        layers.extend(listed.into_iter().map(|(layer, about)| (layer + ".", format_of(about))));
-        marked = true;
+/// Fails on ModelOpt's NVFP4 as exported for single-file runtimes, which may pad it and tile its
+/// scales. Names and shapes stay the same, and only the key in the header tells of that export.
+pub(super) fn refuse_tiled(binder: &Binder<'_>) -> Result<()> {
+    let mut metadata = binder.checkpoint.shards.iter().flat_map(|shard| &shard.metadata);
+    let is_exported = metadata.any(|(key, _)| key == MODELOPT_METADATA);
+    match binder.unbound().find(|array| is_exported && array.name.ends_with("weight_scale_2")) {
+        Some(array) => Err(binder.unknown(&format!(
+            "its header has ModelOpt's {MODELOPT_METADATA}, so the NVFP4 scales beside {} may be \
+             tiled, and nothing says whether they are; export it with no padding, swizzling or \
+             layerwise metadata",
+            array.name
+        ))),
+        None => Ok(()),
     }
-    let mut scaled_fp8 = false;
-    for array in binder.unbound().collect::<Vec<_>>() {
-        match array.name.rsplit('.').next() {
-            Some("scaled_fp8") => scaled_fp8 = true,
-            Some(last @ "comfy_quant") => {
-                let mut text = Vec::new();
-                binder.reader.codes(array, 8, 0..array.bytes().min(4096), &mut text)?;
-                let stem = &array.name[..array.name.len() - last.len()];
-                layers.insert(stem.to_owned(), format_of(parse(binder, &array.name, &text)?));
-            }
-            _ => continue,
-        }
-        binder.take_marker(array);
-        marked = true;
-    }
-    for (stem, format) in layers {
-        // Its NVFP4 has ModelOpt's names, but another order of nibbles and of scales.
-        if !matches!(format.trim_matches('"'), "float8_e4m3fn" | "float8_e5m2") {
-            return Err(binder.unknown(&format!("{stem}weight is in ComfyUI's {format}")));
-        }
-        binder.bind(&stem, &layout("weight_scale"))?;
-    }
-    if scaled_fp8 {
-        binder.bind_all(&[layout("scale_weight")])?;
-    }
-    Ok(marked)
 }

@@ -3,6 +3,7 @@
 //! Each maker's markers give a list of [`Layout`]s, and one binder fits them to the arrays.
 
 mod binder;
+mod comfy;
 mod makers;
 pub mod ours;
 mod strays;
@@ -30,6 +31,8 @@ pub struct Scaled {
     pub flip: u8,
     /// Whether the codes have the dense tensor's last two axes exchanged.
     pub transposed: bool,
+    /// How many codes after each row only fill its last word.
+    pub padding: u64,
     /// Whether our own metadata describes it.
     pub recorded: bool,
 }
@@ -93,7 +96,8 @@ impl Layout {
 pub fn recognise(checkpoint: &mut Checkpoint, arrays: Vec<Stored>) -> Result<()> {
     let mut binder = Binder::new(checkpoint, &arrays)?;
     let recorded = ours::bind(&mut binder)?;
-    let comfy = makers::bind_comfy(&mut binder)?;
+    makers::refuse_tiled(&binder)?;
+    let comfy = comfy::bind(&mut binder)?;
     let configured = match &checkpoint.folder {
         Some(folder) => makers::configured(folder).map_err(|why| binder.unknown(&why))?,
         None => None,
@@ -133,7 +137,26 @@ enum Role {
     Part,
 }
 
-/// Whether a header's metadata under `key` describes the quantization of its file.
+/// Whether it is a float too wide to be a code.
+fn is_wide_float(format: Format) -> bool {
+    format.as_float().is_some_and(|float| float.bits() > 8)
+}
+
+/// Whether a header's metadata under `key` describes how its file is quantized, or hashes its data.
 pub fn describes_layout(key: &str) -> bool {
-    key == ours::KEY || key == makers::COMFY_METADATA
+    const KEYS: &[&str] = &[
+        ours::KEY,
+        comfy::METADATA,
+        makers::MODELOPT_METADATA,
+        "quantization",
+        "quantization_format",
+        "quant_config",
+        "quant_method",
+        "quant_algo",
+        "compression_config",
+        "modelspec.hash_sha256",
+        "sshs_model_hash",
+        "sshs_legacy_hash",
+    ];
+    KEYS.contains(&key)
 }

@@ -16,6 +16,7 @@ const PARTS: &[&str] = &[
     "weight_zero_point",
     "weight_g_idx",
     "scale_weight",
+    "qscale_weight",
     "pre_quant_scale",
     "qweight",
     "qzeros",
@@ -34,6 +35,9 @@ const ACTIVATION_SCALES: &[&str] = &[
     "input_global_scale",
     "input_zero_point",
     "scale_input",
+    "activation_scale",
+    "qscale_act",
+    "prob_scale",
     "output_scale",
     "output_zero_point",
     "q_scale",
@@ -49,7 +53,16 @@ const ACTIVATION_SCALES: &[&str] = &[
 /// `quantized`, a vector of such a name is a weight.
 pub fn is_activation_scale(array: &Stored, quantized: bool) -> bool {
     let last = array.name.rsplit('.').next().unwrap_or_default();
-    ACTIVATION_SCALES.contains(&last) && (quantized || array.elements() == 1)
+    // Stacked experts have no layer of their own, so their scales are `down_proj_input_scale`.
+    let of_experts = last.rsplit_once("_proj_").map_or(last, |(_, rest)| rest);
+    let is_quantizer_state = quantized
+        && array.name.rsplit('.').nth(1).is_some_and(|module| {
+            ["input_quantizer", "output_quantizer"].contains(&module)
+                || module.ends_with("_bmm_quantizer")
+        })
+        && last == "_amax";
+    is_quantizer_state
+        || ACTIVATION_SCALES.contains(&of_experts) && (quantized || array.elements() == 1)
 }
 
 fn could_be_codes(format: Format) -> bool {

@@ -66,6 +66,9 @@ impl<'a> Converter<'a> {
         let mut losses = vec![Losses::default(); steps.len()];
         let collect = |batch: Vec<_>| batch.into_iter().for_each(|(at, lost)| losses[at] += lost);
         pipeline.run(pipeline.batches(pieces), state, work, collect)?;
+        for (step, &lost) in steps.iter().zip(&losses) {
+            plan.check_erasure(pipeline, step, lost)?;
+        }
         file.finish().writing(shown)?;
         Ok(losses)
     }

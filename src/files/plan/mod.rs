@@ -4,8 +4,10 @@ mod config;
 pub(super) mod linear;
 mod loaders;
 mod options;
+mod pinned;
 pub(super) mod quantization;
 mod select;
+mod unscaled;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -45,6 +47,8 @@ pub struct Step<'a> {
     pub tensor: &'a Tensor,
     /// What happens to it.
     pub action: Action,
+    /// Why it stays in float32 or float64 where the default would convert it, as a clause.
+    pub kept: Option<&'static str>,
     /// What it is written as: its data, then any scales.
     pub(super) arrays: Vec<Stored>,
     pub(super) adjustment: Option<Adjustment>,
@@ -60,7 +64,7 @@ impl<'a> Step<'a> {
             (Action::Cast(Cast { format, .. }) | Action::Round(_, format), _) => dense(format),
             (Action::Quantize(scheme), _) => ours::arrays(name, axes, scheme),
         };
-        Self { tensor, action, adjustment: None, arrays }
+        Self { tensor, action, kept: None, adjustment: None, arrays }
     }
 
     /// The bytes that it takes in the output, with its scales.
@@ -148,6 +152,7 @@ impl<'a> Plan<'a> {
             (Vec::new(), Vec::new(), Vec::new(), options.clone());
         let mut plan =
             Self { input, options, destination, steps, shards, texts, copies, left_out, verdicts };
+        plan.check_casts()?;
         match &input.folder {
             Some(folder) if plan.destination.kind == Kind::Folder => plan.add_folder(folder)?,
             _ => plan.add_shard(String::new(), 0..plan.steps.len(), &input.shards)?,

@@ -23,8 +23,10 @@ pub struct Options {
     pub target: Target,
     /// Whether to round to the target, but write each tensor in its own format.
     pub fake_quant: bool,
-    /// Which tensors to convert. By default a cast takes all floats, and a scheme takes the weights
-    /// of linear layers.
+    /// Whether to allow a cast that ruins a model: see [`Damage`](crate::files::Damage).
+    pub unscaled: bool,
+    /// Which tensors to convert. By default a cast takes floats, and a scheme takes the weights of
+    /// linear layers, apart from those that are [kept](super::Step::kept) in float32.
     pub patterns: Patterns,
     /// Whether to replace an existing file, an empty folder or a folder that we wrote.
     pub force: bool,
@@ -39,6 +41,7 @@ impl Options {
         Self {
             target,
             fake_quant: false,
+            unscaled: false,
             patterns: Patterns::default(),
             force: false,
             loader: None,

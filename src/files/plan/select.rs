@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::options::Pick;
+use super::pinned::Pinned;
 use super::{Action, LeftOut, Options, Step, config, linear};
 use crate::files::error::{Error, Result};
 use crate::files::layouts::is_activation_scale;
@@ -39,6 +40,7 @@ pub fn select<'a>(
     }
     let selector =
         Selector { input, options, output, loadable, dense: config::dense_format(input) };
+    let pinned = Pinned::new(input, options.target).filter(|_| !output.is_array());
     let picks = options.patterns.pick(input.tensors.iter().map(Tensor::name))?;
     let leave = |name: &str, why| LeftOut { name: name.to_owned(), why };
     let mut left: Vec<_> =
@@ -50,8 +52,11 @@ pub fn select<'a>(
         if input.foreign && is_activation_scale(&tensor.data, true) {
             left.push(leave(tensor.name(), "it calibrates the activations of the input's layout"));
         } else if selector.selects(tensor, pick)? {
-            steps.push(Step::new(tensor, selector.convert(tensor)?));
-            selected += 1;
+            let by_default = pick == Pick::Default && !input.kind.is_array();
+            let kept = pinned.as_ref().filter(|_| by_default).and_then(|p| p.why(tensor));
+            let action = if kept.is_some() { Action::Copy } else { selector.convert(tensor)? };
+            steps.push(Step { kept, ..Step::new(tensor, action) });
+            selected += usize::from(kept.is_none());
         } else if output.is_array() && !options.patterns.include.is_empty() {
             left.push(leave(tensor.name(), "the output holds one tensor"));
         } else {
@@ -66,6 +71,9 @@ pub fn select<'a>(
     }
     if selected == 0 {
         let default = match options.target {
+            _ if steps.iter().any(|step| step.kept.is_some()) => {
+                "those that the target takes must stay float32, unless --include matches them"
+            }
             Target::Scheme(_) if loadable.is_some() => {
                 "in a folder, a scheme takes only the weights of linear layers"
             }

@@ -88,7 +88,8 @@ impl<'a> Worker<'a> {
         let mut losses = Losses::default();
         for part in piece.aligned(scaled.scheme.block) {
             let bits = scaled.scheme.element.bits();
-            self.reader.codes(&tensor.data, bits, part.range(), &mut self.codes)?;
+            let row = (part.whole.columns, scaled.padding);
+            self.reader.cropped(&tensor.data, bits, row, part.range(), &mut self.codes)?;
             self.reader.elements(
                 &scaled.scales,
                 part.scales(scaled.scheme),

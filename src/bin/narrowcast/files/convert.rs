@@ -33,6 +33,9 @@ pub struct Arguments {
     /// Writes a model folder for one loader alone: transformers or vllm
     #[arg(long = "for", value_name = "LOADER")]
     loader: Option<Loader>,
+    /// Allows a cast that erases a matrix, makes bools of floats or leaves a folder 8 bits or fewer
+    #[arg(long)]
+    unscaled: bool,
     #[command(flatten)]
     selection: Selection,
     /// Shows what would happen to each tensor, and writes nothing
@@ -65,6 +68,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     }
     (options.fake_quant, options.force) = (arguments.fake_quant, arguments.force);
     options.loader = arguments.loader;
+    options.unscaled = arguments.unscaled;
     options.patterns = arguments.selection.into();
     let input = super::open(&arguments.input, arguments.from)?;
     let plan = Plan::new(&input, &arguments.output, &options)?;
@@ -121,11 +125,13 @@ fn verdict_json(verdict: &files::Verdict) -> Value {
 fn print_json(about: Value, plan: &Plan<'_>, outcome: Option<&Outcome>) -> io::Result<()> {
     let left_out: Vec<_> =
         plan.left_out().iter().map(|l| json!({ "name": l.name, "why": l.why })).collect();
+    let kept = |step: &Step<'_>| Some(json!({ "name": step.tensor.name(), "why": step.kept? }));
     let (before, after) = sizes(plan);
     let planned = json!({
         "dry_run": outcome.is_none(),
         "input_bytes": before,
         "output_bytes": after,
+        "kept": plan.steps().iter().filter_map(kept).collect::<Vec<_>>(),
         "left_out": left_out,
         "loaders": plan.verdicts().iter().map(verdict_json).collect::<Vec<_>>(),
     });
@@ -201,16 +207,16 @@ fn print_summary(output: &str, plan: &Plan<'_>, outcome: Option<&Outcome>) -> io
         writeln!(out, "  {} {kind}", show::counted(count, "tensor"))?;
     }
     let mut reasons = BTreeMap::<_, Vec<_>>::new();
-    plan.left_out()
-        .iter()
-        .for_each(|left| reasons.entry(left.why).or_default().push(printable(&left.name)));
-    for (why, names) in reasons {
+    let kept = plan.steps().iter().filter_map(|s| Some((("kept", s.kept?), s.tensor.name())));
+    let left = plan.left_out().iter().map(|left| (("left out", left.why), &*left.name));
+    kept.chain(left).for_each(|(key, name)| reasons.entry(key).or_default().push(printable(name)));
+    for ((fate, why), names) in reasons {
         let more = if names.len() > SHOWN {
             format!(" and {} more", names.len() - SHOWN)
         } else {
             String::new()
         };
-        writeln!(out, "  left out ({why}): {}{more}", names[..names.len().min(SHOWN)].join(", "))?;
+        writeln!(out, "  {fate} ({why}): {}{more}", names[..names.len().min(SHOWN)].join(", "))?;
     }
     for verdict in plan.verdicts() {
         writeln!(out, "  {}", printable(&verdict.to_string()))?;

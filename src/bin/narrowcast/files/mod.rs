@@ -33,6 +33,9 @@ impl Command {
         };
         result.map_err(|error| match error.downcast_ref() {
             Some(files::Error::Usage(_)) => Usage(error.to_string()).into(),
+            Some(files::Error::Unscaled { .. }) => {
+                anyhow::anyhow!("{error}, or allow the cast with --unscaled")
+            }
             _ => error,
         })
     }
