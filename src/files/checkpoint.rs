@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::error::{Error, Result};
-use super::input::{self, Folder, Shard};
+use super::input::{self, Contents, Folder, Shard};
 use super::layouts::{self, Scaled};
-use super::stored::{Kind, Stored};
+use super::stored::{Kind, MAX_TENSORS, Stored};
 use crate::{Format, Shape};
 
 /// A safetensors, npy or raw file, or a model folder, whose headers have been read and checked.
@@ -20,6 +20,30 @@ pub struct Checkpoint {
     pub(super) foreign: bool,
     /// The markers of that layout, which mean nothing outside it.
     pub(super) markers: Vec<String>,
+    pub(super) contents: Contents,
+    /// Its models, unless it is just one. Its own shards and tensors are then all of theirs, and
+    /// it has no `folder`.
+    pub(super) parts: Vec<Part>,
+}
+
+/// One of the models in a folder that holds several.
+#[derive(Debug)]
+pub(super) struct Part {
+    /// Its place in the folder.
+    pub path: PathBuf,
+    pub model: Checkpoint,
+}
+
+impl Part {
+    /// Whether it lies at the top of the folder.
+    pub fn is_main(&self) -> bool {
+        self.path.as_os_str().is_empty()
+    }
+
+    /// What the whole calls this part's tensor or file.
+    pub fn name(&self, own: &str) -> String {
+        self.path.iter().map(|folder| folder.to_string_lossy() + "/").collect::<String>() + own
+    }
 }
 
 impl Checkpoint {
@@ -27,15 +51,74 @@ impl Checkpoint {
     ///
     /// Fails if it is malformed, or holds scales in a layout that we don't know.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::open_with(path.as_ref(), None)
+        Self::open_whole(path.as_ref(), None)
+    }
+
+    /// Opens a folder's weights of one variant: `fp16` is `model.fp16.safetensors`. A part that
+    /// lacks the variant is opened as usual, but some part must have it.
+    pub fn open_variant(path: impl AsRef<Path>, variant: &str) -> Result<Self> {
+        let whole = Self::open_whole(path.as_ref(), Some(variant))?;
+        let models = whole.parts.iter().map(|part| &part.model).chain([&whole]);
+        let found: Vec<_> = models.filter_map(|m| m.folder.as_ref()?.variant.clone()).collect();
+        match found.iter().any(|found| found == variant) {
+            true => Ok(whole),
+            false => Err(Error::Variant { path: whole.path, wanted: Some(variant.into()), found }),
+        }
     }
 
     /// Opens a raw file of `format`, or an npy file whose bytes or integers are its codes.
     pub fn open_as(path: impl AsRef<Path>, format: Format) -> Result<Self> {
-        Self::open_with(path.as_ref(), Some(format))
+        Self::open_with(path.as_ref(), Some(format), None)
     }
 
-    fn open_with(path: &Path, from: Option<Format>) -> Result<Self> {
+    fn open_whole(path: &Path, variant: Option<&str>) -> Result<Self> {
+        let contents = if path.is_dir() { Contents::find(path)? } else { Contents::default() };
+        if contents.models.iter().all(|model| model.as_os_str().is_empty()) {
+            return Ok(Self { contents, ..Self::open_with(path, None, variant)? });
+        }
+        let mut whole = Self::empty(path, Kind::Folder);
+        for place in &contents.models {
+            let folder: PathBuf = path.components().chain(place.components()).collect();
+            let part =
+                Part { path: place.clone(), model: Self::open_with(&folder, None, variant)? };
+            let first = whole.shards.len();
+            whole.tensors.extend(part.model.tensors.iter().map(|t| t.in_whole(&part, first)));
+            whole.shards.extend(part.model.shards.iter().cloned());
+            whole.parts.push(part);
+            if whole.tensors.len() > MAX_TENSORS {
+                return Err(Error::invalid(path, format!("it has over {MAX_TENSORS} tensors")));
+            }
+        }
+        Ok(Self { contents, ..whole })
+    }
+
+    fn empty(path: &Path, kind: Kind) -> Self {
+        let (shards, folder, tensors, foreign, markers, contents, parts) = Default::default();
+        Self {
+            path: path.to_owned(),
+            kind,
+            shards,
+            folder,
+            tensors,
+            foreign,
+            markers,
+            contents,
+            parts,
+        }
+    }
+
+    /// The model whose files lie in `folder`, which is relative to this one.
+    pub(super) fn model_at(&self, folder: &Path) -> Option<&Self> {
+        let part = self.parts.iter().find(|part| part.path == folder).map(|part| &part.model);
+        part.or((self.parts.is_empty() && folder.as_os_str().is_empty()).then_some(self))
+    }
+
+    /// The model at the top of the folder. A pipeline has none.
+    pub(super) fn main_model(&self) -> Option<&Self> {
+        self.model_at(Path::new(""))
+    }
+
+    fn open_with(path: &Path, from: Option<Format>, variant: Option<&str>) -> Result<Self> {
         let shown = path.display();
         let is_folder = input::is_folder(path)?;
         let kind = if is_folder { Some(Kind::Folder) } else { Kind::of_file(path) };
@@ -51,14 +134,13 @@ impl Checkpoint {
             )));
         }
         let (folder, shards, arrays) = if is_folder {
-            let (folder, shards, arrays) = Folder::open(path)?;
+            let (folder, shards, arrays) = Folder::open(path, variant)?;
             (Some(folder), shards, arrays)
         } else {
             let (shard, arrays) = input::open_file(path, kind, from)?;
             (None, vec![shard], arrays)
         };
-        let (path, tensors, markers) = (path.to_owned(), Vec::new(), Vec::new());
-        let mut checkpoint = Self { path, kind, shards, folder, tensors, foreign: false, markers };
+        let mut checkpoint = Self { shards, folder, ..Self::empty(path, kind) };
         match kind.is_array() {
             true => checkpoint.tensors.extend(arrays.into_iter().map(Tensor::plain)),
             false => layouts::recognise(&mut checkpoint, arrays)?,
@@ -67,13 +149,14 @@ impl Checkpoint {
     }
 
     /// Its tensors, in the order of their data. A quantized tensor and its scales count as one.
+    /// The name of a tensor in a subfolder starts with it: `unet/conv_in.weight`.
     pub fn tensors(&self) -> &[Tensor] {
         &self.tensors
     }
 }
 
 /// A tensor of a [`Checkpoint`], as a model sees it: a quantized one has its dense name and shape.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Tensor {
     pub(super) data: Stored,
     pub(super) scaled: Option<Box<Scaled>>,
@@ -82,6 +165,19 @@ pub struct Tensor {
 impl Tensor {
     pub(super) fn plain(data: Stored) -> Self {
         Self { data, scaled: None }
+    }
+
+    /// Itself as the whole lists it, where the shards of its `part` start at number `first`.
+    fn in_whole(&self, part: &Part, first: usize) -> Self {
+        let mut tensor = self.clone();
+        tensor.data.name = part.name(&self.data.name);
+        tensor.data.file += first;
+        if let Some(scaled) = &mut tensor.scaled {
+            scaled.name = part.name(&scaled.name);
+            scaled.scales.file += first;
+            scaled.outer.iter_mut().for_each(|outer| outer.stored.file += first);
+        }
+        tensor
     }
 
     /// Its name, which may hold any character: see [`printable`](super::printable). The tensor of

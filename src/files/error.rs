@@ -37,6 +37,20 @@ pub enum Error {
     Refused(String),
     /// A model folder that no loader would run, or from which one would compute garbage.
     Unloadable(super::Unloadable),
+    /// The patterns and the target leave no tensor to convert.
+    NothingSelected {
+        /// What the target takes.
+        why: &'static str,
+    },
+    /// A folder lacks the variant that was asked for, or has only variants and none was chosen.
+    Variant {
+        /// The folder.
+        path: PathBuf,
+        /// The variant that it lacks.
+        wanted: Option<String>,
+        /// Those to choose from.
+        found: Vec<String>,
+    },
     /// A value that would not survive the conversion.
     Value {
         /// The tensor that holds it.
@@ -90,6 +104,13 @@ impl fmt::Display for Error {
             Self::Invalid { path, problem } => format!("{}: {problem}", path.display()),
             Self::Usage(why) | Self::Refused(why) => why.clone(),
             Self::Unloadable(why) => why.to_string(),
+            Self::NothingSelected { why } => format!("no tensor is selected: {why}"),
+            Self::Variant { path, wanted: Some(wanted), .. } => {
+                format!("{} has no safetensors of the variant {wanted}", path.display())
+            }
+            Self::Variant { path, found, .. } => {
+                format!("{} holds the variants {}; choose one", path.display(), found.join(", "))
+            }
             Self::Value { tensor, problem } => format!("tensor {tensor}: {problem}"),
             Self::Conversion { tensor, cause } => format!("tensor {tensor}: {cause}"),
             Self::Unscaled { tensor, format, damage, instead } => {

@@ -284,3 +284,67 @@ fn a_full_disk_leaves_no_output_and_keeps_finished_shards() {
         1
     );
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_hangup_cleans_up_unless_it_is_ignored() {
+    let dir = slow_model(1 << 30);
+    for (handling, left) in
+        [("--default-signal", &["in"][..]), ("--ignore-signal", &["in", "out.safetensors"])]
+    {
+        let mut run = Command::new("env");
+        run.current_dir(dir.path("")).args([&format!("{handling}=HUP"), BINARY]);
+        let mut child =
+            run.args(["convert", "in", "out.safetensors", "--to", "fp16"]).spawn().unwrap();
+        while !dir.path(".out.safetensors.partial/new").exists() {
+            assert!(child.try_wait().unwrap().is_none(), "it ended before it could be stopped");
+        }
+        let hang_up = format!("kill -HUP {}", child.id());
+        assert!(Command::new("sh").args(["-c", &hang_up]).status().unwrap().success());
+        assert_eq!(child.wait().unwrap().success(), left.len() == 2);
+        assert_eq!(dir.list(""), left);
+    }
+}
+
+#[test]
+fn the_current_folder_is_filled_and_not_replaced() {
+    let (dir, (config, arrays)) = (Scratch::new(), llama(16));
+    dir.save_model("in", &config, &arrays, 2);
+    dir.save_model("single", &config, &arrays, 1);
+    std::fs::create_dir(dir.path("out")).unwrap();
+    let inside = |words| {
+        let mut command = command(&dir, words);
+        command.current_dir(dir.path("out"));
+        command
+    };
+    #[cfg(unix)]
+    let inode = || std::os::unix::fs::MetadataExt::ino(&dir.path("out").metadata().unwrap());
+    #[cfg(unix)]
+    let before = inode();
+    assert!(inside("convert ../in . --to f32").output().unwrap().status.success());
+    #[cfg(unix)]
+    assert_eq!(inode(), before);
+    fails(inside("convert ../single . --to bf16"), 1, "--force");
+    assert!(inside("convert ../single . --to bf16 --force").output().unwrap().status.success());
+    assert_eq!(dir.list("out"), [".narrowcast.json", "config.json", "model.safetensors"]);
+    assert_eq!(dir.load("out"), arrays);
+}
+
+#[test]
+fn closed_streams_change_neither_the_work_nor_the_status() {
+    let (dir, (config, arrays)) = (Scratch::new(), llama(128));
+    dir.save_model("in", &config, &arrays, 1);
+    for (words, code) in [
+        ("convert in out --to fp8-row", 0),
+        ("convert in out --to fp8-row", 1),
+        ("convert in out.txt --to fp17", 2),
+        ("inspect gone.npy", 1),
+        ("compare in gone", 1),
+        ("selftest", 1),
+    ] {
+        let closed = || std::io::pipe().unwrap().1;
+        let status = command(&dir, words).stdout(closed()).stderr(closed()).status().unwrap();
+        assert_eq!(status.code(), Some(code), "{words}");
+    }
+    assert_eq!(dir.list(""), ["in", "out"]);
+}

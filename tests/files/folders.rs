@@ -223,7 +223,7 @@ fn a_cache_of_links_is_followed_but_private_files_are_not() {
     for (number, name) in dir.list("in").iter().enumerate() {
         let (link, blob) = (dir.path("in").join(name), dir.path(&format!("blobs/{number}")));
         fs::rename(&link, &blob).unwrap();
-        fs::set_permissions(&blob, fs::Permissions::from_mode(0o400)).unwrap();
+        fs::set_permissions(&blob, fs::Permissions::from_mode(0o444)).unwrap();
         symlink(format!("../blobs/{number}"), link).unwrap();
     }
     symlink("../secret", dir.path("in/notes.txt")).unwrap();

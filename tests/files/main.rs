@@ -11,6 +11,7 @@ mod inputs;
 mod layouts;
 mod loaders;
 mod measures;
+mod parts;
 mod released;
 mod safety;
 mod schemes;

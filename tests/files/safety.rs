@@ -205,3 +205,77 @@ fn a_header_that_lies_or_passes_a_limit_is_refused() {
         dir.refuses("in.npy", "out.bin", &to("fp16"), reason);
     }
 }
+
+#[test]
+fn force_spares_a_file_that_changed_after_we_wrote_it() {
+    let (dir, (config, arrays)) = (Scratch::new(), llama(16));
+    dir.save_model("in", &config, &arrays, 1);
+    dir.write("in/extra/notes.txt", "ours");
+    dir.convert("in", "out", &to("fp16")).unwrap();
+    for name in ["model.safetensors", "config.json", "extra/notes.txt"] {
+        let file = format!("out/{name}");
+        let (ours, time) =
+            (dir.read(&file), dir.path(&file).metadata().unwrap().modified().unwrap());
+        let mut theirs = ours.clone();
+        *theirs.last_mut().unwrap() ^= 1;
+        dir.write(&file, theirs);
+        fs::File::options().write(true).open(dir.path(&file)).unwrap().set_modified(time).unwrap();
+        dir.refuses("in", "out", &to("fp16 --force"), &format!("{name}, which has changed"));
+        dir.write(&file, ours);
+    }
+    dir.convert("in", "out", &to("f32 --force")).unwrap();
+    let error = watched(&dir, "out", "fp16 --force", |_| {
+        dir.write("out/config.json", "theirs");
+        false
+    });
+    assert_says(&error.to_string(), "has changed");
+    // Version 0.1.0 listed only names.
+    dir.write("out/.narrowcast.json", r#"{"files":["model.safetensors","config.json"]}"#);
+    dir.refuses("in", "out", &to("fp16 --force"), "has no checksums");
+}
+
+#[test]
+fn force_knows_our_files_however_their_pieces_were_written() {
+    let (dir, (config, mut arrays)) = (Scratch::new(), llama(128));
+    for (layer, shape) in [(1, [1280, 384]), (2, [2, 1 << 18])] {
+        arrays.insert(format!("model.layers.{layer}.mlp.down_proj.weight"), weights(&shape, 1));
+    }
+    dir.save_model("in", &config, &arrays, 2);
+    for target in ["fp8-tensor", "fp8-row", "fp8-block", "nvfp4", "mxfp4", "fp16", "f32"] {
+        dir.convert("in", "out", &to(&format!("{target} *.down_proj.* --force"))).unwrap();
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn an_output_is_as_private_as_its_input_and_as_what_it_replaces() {
+    use std::os::unix::fs::PermissionsExt;
+    let (dir, (config, arrays)) = (Scratch::new(), llama(16));
+    let shared = |name: &str| dir.path(name).metadata().unwrap().permissions().mode() & 0o077;
+    let set = |name: &str, mode| {
+        fs::set_permissions(dir.path(name), fs::Permissions::from_mode(mode)).unwrap();
+    };
+    dir.save_model("in", &config, &arrays, 1);
+    dir.write("in/notes.txt", "");
+    let (file, usual) = ("in/model.safetensors", shared("in/notes.txt"));
+    set("in/notes.txt", 0o600);
+    set(file, 0o640);
+    dir.convert("in", "out", &to("fp16")).unwrap();
+    dir.convert(file, "out.safetensors", &to("fp16")).unwrap();
+    let names = ["out/notes.txt", "out/model.safetensors", "out.safetensors", "out/config.json"];
+    assert_eq!(names.map(shared), [0, usual & 0o070, usual & 0o070, usual]);
+
+    set("out", 0o700);
+    set("out.safetensors", 0o600);
+    for output in ["out", "out.safetensors"] {
+        dir.convert("in", output, &to("f32 --force")).unwrap();
+        assert_eq!(shared(output), 0);
+    }
+    set("in", 0o700);
+    dir.convert("in", "new.safetensors", &to("fp16")).unwrap();
+    assert_eq!(shared("new.safetensors"), 0);
+    watched(&dir, "staged", "fp16", |_| {
+        assert_eq!(shared(".staged.partial"), 0);
+        true
+    });
+}

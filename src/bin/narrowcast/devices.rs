@@ -37,7 +37,7 @@ pub fn run() -> anyhow::Result<()> {
         .map_or("the CPU, as there is no hardware GPU".to_owned(), |info| Gpu::describe(&info));
     writeln!(io::stdout(), "\n--device auto takes {auto}. Any part of a name picks that adapter.")?;
     if let Err(why) = found {
-        eprintln!("note: {why}");
+        crate::tell(format!("note: {why}"));
     }
     Ok(())
 }

@@ -2,6 +2,8 @@
 // The web has no command line, and cannot block on a GPU.
 #![cfg_attr(target_family = "wasm", no_main)]
 #![cfg(not(target_family = "wasm"))]
+// These macros panic if the stream is closed.
+#![warn(clippy::print_stderr, clippy::print_stdout)]
 
 mod bench;
 mod devices;
@@ -12,7 +14,8 @@ mod selftest;
 mod table;
 mod wgsl;
 
-use std::{io, process::ExitCode};
+use std::io::{self, Write};
+use std::{fmt::Display, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
@@ -40,8 +43,16 @@ enum Command {
     Bench(bench::Command),
 }
 
+/// Prints a line on stderr. That nobody listens there is no reason to stop.
+fn tell(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
 fn main() -> ExitCode {
-    let result = match Arguments::parse().command {
+    let command = Arguments::parse().command;
+    // The status of a test is its verdict, and one that was cut short has not passed.
+    let gives_verdict = matches!(command, Command::Selftest(_) | Command::Bench(_));
+    let result = match command {
         Command::Files(command) => command.run(),
         Command::Numbers(command) => command.run(),
         Command::Devices => devices::run(),
@@ -51,9 +62,10 @@ fn main() -> ExitCode {
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     // A reader such as `head` has all that it wants.
-    if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
+    let cause = error.downcast_ref::<io::Error>().map(io::Error::kind);
+    if cause == Some(io::ErrorKind::BrokenPipe) && !gives_verdict {
         return ExitCode::SUCCESS;
     }
-    eprintln!("error: {error:#}");
+    tell(format!("error: {error:#}"));
     ExitCode::from(if error.is::<options::Usage>() { 2 } else { 1 })
 }

@@ -130,7 +130,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
     }
     let kernels = plan.kernels();
     if kernels.len() > 1 {
-        eprintln!("note: this is the main kernel of {}; --json gives them all", kernels.len());
+        crate::tell(format!(
+            "note: this is the main kernel of {}; --json gives them all",
+            kernels.len()
+        ));
     }
     Ok(write!(out, "{}", kernels.first().map(Kernel::source).unwrap_or_default())?)
 }

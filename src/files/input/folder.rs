@@ -1,13 +1,14 @@
 //! A Hugging Face model folder: its config, its index and its shards.
 
-use std::collections::BTreeSet;
-use std::{fs, path::Path};
+use std::path::Path;
 
 use serde_json::{Map, Value};
 
 use super::index::Index;
-use super::{Shard, open_file};
-use crate::files::error::{Context, Error, Result};
+use super::parts::{is_adapter, visible_names};
+use super::variants::{self, Choice};
+use super::{Shard, is_weights, open_file};
+use crate::files::error::{Error, Result};
 use crate::files::json;
 use crate::files::stored::{Kind, MAX_TENSORS, Stored};
 
@@ -24,18 +25,32 @@ pub struct Folder {
     pub index: Option<(String, Map<String, Value>)>,
     /// The file name of each shard.
     pub shards: Vec<String>,
+    /// The variant that those names hold.
+    pub variant: Option<String>,
     /// The tensors that the index names, and no shard holds.
     pub absent: Vec<String>,
 }
 
 impl Folder {
-    pub fn open(path: &Path) -> Result<(Self, Vec<Shard>, Vec<Stored>)> {
-        let mut names = BTreeSet::new();
-        for entry in fs::read_dir(path).reading(path)? {
-            // macOS leaves a hidden twin beside each file on some disks.
-            let name = entry.reading(path)?.file_name().into_string().ok();
-            names.extend(name.filter(|name| !name.starts_with('.')));
+    /// What one of its shards, or its index, is called in an output. The variant is dropped, as
+    /// it no longer describes the weights, and loaders would have to be told of it.
+    pub fn output_name(&self, name: &str) -> String {
+        if self.variant.is_some() { variants::split(name).0 } else { name.to_owned() }
+    }
+
+    /// Opens the model, in `variant` if it has that one.
+    pub fn open(path: &Path, variant: Option<&str>) -> Result<(Self, Vec<Shard>, Vec<Stored>)> {
+        let mut names = visible_names(path)?;
+        // An adapter is the model only where it is alone.
+        let is_base = |name: &String| {
+            let is_pickled = name.starts_with("pytorch_model") && is_weights(name.as_ref());
+            (variants::is_safetensors(name) || is_pickled) && !is_adapter(name)
+        };
+        if names.iter().any(is_base) {
+            names.retain(|name| !is_adapter(name));
         }
+        let choice = Choice::new(path, names, variant)?;
+        let (names, variant) = (&choice.names, choice.variant.clone());
         let config = |name: &str| match names.contains(name) {
             true => {
                 json::read(&path.join(name), json::MAX_TREE).map(|map| Some(Value::Object(map)))
@@ -43,9 +58,15 @@ impl Folder {
             false => Ok(None),
         };
         let (config, modelopt_config) = (config(CONFIG)?, config(MODELOPT_CONFIG)?);
-        let mut folder =
-            Self { config, modelopt_config, index: None, shards: Vec::new(), absent: Vec::new() };
-        let index = folder.find_shards(path, &names)?;
+        let mut folder = Self {
+            config,
+            modelopt_config,
+            index: None,
+            shards: Vec::new(),
+            variant,
+            absent: Vec::new(),
+        };
+        let index = folder.find_shards(path, &choice)?;
 
         let (mut shards, mut arrays) = (Vec::new(), Vec::new());
         for (file, name) in folder.shards.iter().enumerate() {
@@ -61,7 +82,8 @@ impl Folder {
     }
 
     /// Finds the files that transformers would load, and returns their index.
-    fn find_shards(&mut self, path: &Path, names: &BTreeSet<String>) -> Result<Option<Index>> {
+    fn find_shards(&mut self, path: &Path, choice: &Choice) -> Result<Option<Index>> {
+        let names = &choice.names;
         let only = |ending: &str, usual: &str| {
             let found: Vec<_> = names.iter().filter(|name| name.ends_with(ending)).collect();
             match (names.get(usual), &found[..]) {
@@ -77,6 +99,7 @@ impl Folder {
             true => names.get(INDEX).cloned(),
             false => only(".safetensors.index.json", INDEX)?,
         };
+        let index_name = index_name.map(|name| choice.real(&name).to_owned());
         let whole = names.get(WEIGHTS).map(String::as_str);
         let index = index_name.as_ref().map(|name| Index::read(path, name, whole)).transpose()?;
         let Some((index_name, index)) = index_name.zip(index.flatten()) else {

@@ -2,16 +2,19 @@
 
 mod folder;
 mod index;
+mod parts;
 mod reader;
 mod side_files;
 mod signature;
+mod variants;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 pub use folder::{CONFIG, Folder, MODELOPT_CONFIG};
+pub use parts::Contents;
 pub use reader::{Reader, transpose};
-pub use side_files::{is_weights, side_files};
+pub use side_files::{SideFiles, is_weights, side_files};
 pub use signature::{is_folder, refuse_pointer};
 
 use super::error::{Context, Error, Result};
@@ -20,7 +23,7 @@ use super::{npy, safetensors};
 use crate::Format;
 
 /// A file that holds tensors.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Shard {
     pub path: PathBuf,
     pub metadata: Metadata,

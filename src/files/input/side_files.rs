@@ -1,10 +1,12 @@
 //! Which of a model folder's other files go with the converted model.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{CONFIG, Folder, MODELOPT_CONFIG};
-use crate::files::error::{Context, Result};
+use super::parts::{ADAPTER_CONFIG, is_adapter};
+use super::{CONFIG, MODELOPT_CONFIG, variants};
+use crate::files::error::{Context, Error, Result};
 use crate::files::output::MANIFEST;
 use crate::files::{Checkpoint, LeftOut};
 
@@ -35,28 +37,28 @@ const WEIGHTS: &[&str] = &[
 const TEXTS: &[&str] = &["json", "txt", "model", "jinja", "tiktoken", "md", "py"];
 const QUANTIZER_FILES: &[&str] = &[MODELOPT_CONFIG, "quantize_config.json", "recipe.yaml"];
 const MAX_BYTES: u64 = 256 << 20;
-const MAX_DEPTH: usize = 8;
+pub const MAX_DEPTH: usize = 8;
 
-/// The files to copy, relative to the folder, and those to leave.
-pub fn side_files(input: &Checkpoint, folder: &Folder) -> Result<(Vec<PathBuf>, Vec<LeftOut>)> {
+const UNCONVERTED: &str = "it holds weights that are not converted";
+
+/// What becomes of the files that a conversion does not rewrite. Paths are relative to the folder.
+#[derive(Default)]
+pub struct SideFiles {
+    pub copied: Vec<PathBuf>,
+    pub left: Vec<LeftOut>,
+}
+
+pub fn side_files(input: &Checkpoint) -> Result<SideFiles> {
     let real = |path: &Path| path.canonicalize().reading(path);
     let mut stores = Vec::new();
     for shard in &input.shards {
         stores.extend(real(&shard.path)?.parent().map(Path::to_owned));
     }
-    let (root, copied, left) = (real(&input.path)?, Vec::new(), Vec::new());
-    let mut walk = Walk { root, stores, copied, left };
-    let index = folder.index.iter().map(|(name, _)| name);
-    let rewritten: Vec<_> = folder.shards.iter().chain(index).map(String::as_str).collect();
-    for path in walk.list(Path::new(""))? {
-        let name = path.to_string_lossy();
-        if input.foreign && QUANTIZER_FILES.contains(&&*name) {
-            walk.leave(&path, "it describes the input's quantization");
-        } else if !rewritten.contains(&&*name) && name != CONFIG && name != MANIFEST {
-            walk.visit(path)?;
-        }
-    }
-    Ok((walk.copied, walk.left))
+    let shards = input.shards.iter().map(|shard| &shard.path).collect();
+    let mut walk =
+        Walk { input, root: real(&input.path)?, stores, shards, found: SideFiles::default() };
+    walk.folder(Path::new(""))?;
+    Ok(walk.found)
 }
 
 fn has_extension(path: &Path, among: &[&str]) -> bool {
@@ -65,19 +67,20 @@ fn has_extension(path: &Path, among: &[&str]) -> bool {
 
 /// Whether its name is that of a file of weights, in any format, or of their index.
 pub fn is_weights(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let name = variants::split(&path.file_name().unwrap_or_default().to_string_lossy()).0;
     has_extension(name.strip_suffix(".index.json").map_or(path, Path::new), WEIGHTS)
 }
 
-struct Walk {
+struct Walk<'a> {
+    input: &'a Checkpoint,
     root: PathBuf,
     /// The folders that really hold the shards.
     stores: Vec<PathBuf>,
-    copied: Vec<PathBuf>,
-    left: Vec<LeftOut>,
+    shards: HashSet<&'a PathBuf>,
+    found: SideFiles,
 }
 
-impl Walk {
+impl Walk<'_> {
     fn list(&self, folder: &Path) -> Result<Vec<PathBuf>> {
         let path = self.root.join(folder);
         let entries = fs::read_dir(&path).reading(&path)?;
@@ -88,40 +91,75 @@ impl Walk {
     }
 
     fn leave(&mut self, path: &Path, why: &'static str) {
-        self.left.push(LeftOut { name: path.to_string_lossy().into_owned(), why });
+        self.found.left.push(LeftOut { name: path.to_string_lossy().into_owned(), why });
     }
 
-    fn visit(&mut self, relative: PathBuf) -> Result<()> {
-        let path = self.root.join(&relative);
+    fn folder(&mut self, folder: &Path) -> Result<()> {
+        let model = self.input.model_at(folder);
+        let own = model.and_then(|model| model.folder.as_ref());
+        let index = own.iter().flat_map(|own| &own.index).map(|(name, _)| name);
+        let rewritten: Vec<_> = index.map(String::as_str).chain(own.map(|_| CONFIG)).collect();
+        // A part with no safetensors cannot be converted, but the whole does not load without it.
+        let keeps_weights = model.is_none()
+            && !folder.as_os_str().is_empty()
+            && self.input.contents.is_needed(folder);
+        for path in self.list(folder)? {
+            let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            if model.is_some_and(|model| model.foreign) && QUANTIZER_FILES.contains(&&*name) {
+                self.leave(&path, "it describes the input's quantization");
+            } else if !rewritten.contains(&&*name)
+                && name != MANIFEST
+                && !self.shards.contains(&self.input.path.join(&path))
+            {
+                self.visit(path, keeps_weights || is_adapter(&name))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn visit(&mut self, relative: PathBuf, keeps_weights: bool) -> Result<()> {
+        let (input, path) = (self.input, self.root.join(&relative));
         let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let is_named = input.contents.named.iter().any(|named| named.starts_with(&relative));
+        let is_needed = input.contents.is_needed(&relative);
+        let holds_weights = is_weights(&path) && !path.is_dir();
         let why = if name.starts_with('.') && name != ".gitattributes" {
             "it is hidden"
-        } else if is_weights(&path) {
-            "it holds weights that are not converted"
+        } else if holds_weights && !keeps_weights {
+            UNCONVERTED
         } else if path.symlink_metadata().reading(&path)?.is_dir() {
-            let entries = self.list(&relative)?;
-            if entries.iter().any(|entry| is_weights(entry)) {
-                "it holds weights that are not converted"
+            let is_adapter = path.join(ADAPTER_CONFIG).exists() && !name.starts_with("checkpoint-");
+            let shown = input.path.join(&relative);
+            let has_shards = input.shards.iter().any(|shard| shard.path.starts_with(&shown));
+            let is_part = is_needed || is_adapter || has_shards;
+            if !is_part && self.list(&relative)?.iter().any(|entry| is_weights(entry)) {
+                UNCONVERTED
             } else if relative.components().count() > MAX_DEPTH {
                 "it lies too deep"
             } else {
-                return entries.into_iter().try_for_each(|entry| self.visit(entry));
+                return self.folder(&relative);
             }
         } else {
             // A broken link is an error: a model without its tokenizer is not whole.
             let metadata = path.metadata().reading(&path)?;
-            if !metadata.is_file() {
+            if path.is_dir() {
+                "it is a link to a folder"
+            } else if !metadata.is_file() {
                 "it is not an ordinary file"
-            } else if metadata.len() > MAX_BYTES {
+            } else if metadata.len() > MAX_BYTES && !holds_weights && !is_needed {
                 "it is over 256 MiB"
             } else if !self.may_follow(&path, &path.canonicalize().reading(&path)?) {
                 "it links to an unrelated file outside the folder"
             } else {
                 super::refuse_pointer(&path)?;
-                self.copied.push(relative);
+                self.found.copied.push(relative);
                 return Ok(());
             }
         };
+        if is_named || (holds_weights && keeps_weights && !name.starts_with('.')) {
+            let problem = format!("the model needs it, but {why}; put a copy in its place");
+            return Err(Error::invalid(&input.path.join(relative), problem));
+        }
         self.leave(&relative, why);
         Ok(())
     }

@@ -17,7 +17,7 @@ use super::{Checkpoint, Tensor};
 use crate::{Block, Format, Scheme};
 
 /// What makes an array of codes a tensor of numbers.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Scaled {
     /// The dense tensor's name and axes.
     pub name: String,
@@ -38,7 +38,7 @@ pub struct Scaled {
 }
 
 /// The scale of a whole tensor's scales.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Outer {
     pub stored: Stored,
     pub value: f32,

@@ -1,32 +1,66 @@
 //! Where the output goes, and whether it may.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::{fs, io};
 
+use super::manifest::{self, Checksum, MANIFEST, Manifest};
 use crate::files::error::{Context, Error, Result};
-use crate::files::input::is_weights;
+use crate::files::input::{is_weights, stamp};
 use crate::files::stored::Kind;
 use crate::files::{Checkpoint, json};
 
-/// Lists what we wrote in a folder, so that `--force` never deletes anything else.
-pub const MANIFEST: &str = ".narrowcast.json";
+/// The staging folder's name, where it lies inside the output.
+const INNER_STAGING: &str = ".narrowcast.partial";
 
-#[derive(serde::Serialize, serde::Deserialize)]
-pub struct Manifest {
-    pub files: Vec<String>,
-}
-
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Destination {
     /// As the user wrote it.
     pub shown: PathBuf,
     /// With the links before its last part resolved.
     pub path: PathBuf,
-    /// The hidden folder beside it, in which it is built.
+    /// The hidden folder beside or inside it, in which it is built.
     pub staging: PathBuf,
     pub kind: Kind,
+    /// Whether it is a folder that cannot be renamed, so that its files are replaced instead.
+    pub in_place: bool,
     force: bool,
+    /// The stamp of each old file whose checksum was right, so that it is read only once.
+    verified: Arc<Mutex<HashMap<PathBuf, String>>>,
+}
+
+/// Whether a folder must stay where it is: a shell would be left in the deleted one, and the
+/// system moves neither a mount point nor anything in a folder that we may not write.
+fn is_fixed(folder: &Path) -> bool {
+    let is_current = || Ok::<_, io::Error>(std::env::current_dir()?.canonicalize()? == folder);
+    folder.symlink_metadata().is_ok_and(|found| found.is_dir())
+        && (is_current().unwrap_or(false) || folder.parent().is_none_or(|p| is_pinned(folder, p)))
+}
+
+#[cfg(target_os = "linux")]
+fn is_pinned(folder: &Path, parent: &Path) -> bool {
+    use rustix::fs::{Access, AtFlags, CWD, StatxAttributes, StatxFlags, access, statx};
+    // A bind mount may be of its parent's own device.
+    let found = statx(CWD, folder, AtFlags::empty(), StatxFlags::empty());
+    found.is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+        || is_other_device(folder, parent)
+        || access(parent, Access::WRITE_OK).is_err()
+}
+
+#[cfg(not(target_os = "linux"))]
+use is_other_device as is_pinned;
+
+#[cfg(unix)]
+fn is_other_device(a: &Path, b: &Path) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    let device = |path: &Path| path.metadata().ok().map(|found| found.dev());
+    device(a) != device(b)
+}
+
+#[cfg(not(unix))]
+fn is_other_device(_: &Path, _: &Path) -> bool {
+    false
 }
 
 /// The entry that `path` names, which may be a link or may not exist.
@@ -46,10 +80,16 @@ impl Destination {
         };
         let path = entry(output).map_err(no_folder).writing(output)?;
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let staging =
-            path.with_file_name(format!(".{}.partial", &name[..name.floor_char_boundary(200)]));
-        let kind = Kind::of_file(&path).unwrap_or(Kind::Folder);
-        let destination = Self { shown: output.to_owned(), path, staging, kind, force };
+        let in_place = is_fixed(&path);
+        let staging = match in_place {
+            true => path.join(INNER_STAGING),
+            false => {
+                path.with_file_name(format!(".{}.partial", &name[..name.floor_char_boundary(200)]))
+            }
+        };
+        let kind = Kind::of_file(&path).filter(|_| !in_place).unwrap_or(Kind::Folder);
+        let (shown, verified) = (output.to_owned(), Arc::default());
+        let destination = Self { shown, path, staging, kind, in_place, force, verified };
         destination.check_apart(input)?;
         // Whoever asks for `model.gguf` does not want a folder of that name.
         if kind == Kind::Folder && (input.kind != Kind::Folder || is_weights(output)) {
@@ -71,6 +111,7 @@ impl Destination {
             let entries = fs::read_dir(&input.path).reading(&input.path)?;
             sources.extend(entries.flatten().map(|entry| entry.path()));
         }
+        sources.extend(input.shards.iter().map(|shard| shard.path.clone()));
         let real = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
         let places = [&self.path, &real, &self.staging];
         for source in &sources {
@@ -103,37 +144,71 @@ impl Destination {
             Kind::Safetensors | Kind::Npy | Kind::Raw if !leads_to_file => {
                 self.refuse("exists, and is not an ordinary file")
             }
+            _ if self.in_place && self.old_entries().reading(&self.shown)?.is_empty() => Ok(()),
             _ if !self.force => self.refuse("exists; replace it with --force"),
-            Kind::Folder => {
-                let manifest = json::read::<Manifest>(&self.path.join(MANIFEST), json::MAX_TREE);
-                let ours = manifest.map(|manifest| manifest.files).unwrap_or_default();
-                self.check_ours(
-                    Path::new(""),
-                    &ours.iter().flat_map(|name| Path::new(name).ancestors()).collect(),
-                )
-            }
+            Kind::Folder => self.check_folder(),
             _ => Ok(()),
         }
     }
 
-    fn check_ours(&self, folder: &Path, ours: &HashSet<&Path>) -> Result<()> {
-        for found in fs::read_dir(self.path.join(folder)).reading(&self.shown)? {
-            let found = found.reading(&self.shown)?;
-            let name = folder.join(found.file_name());
-            let is_folder = found.file_type().reading(&self.shown)?.is_dir();
-            let lossy = PathBuf::from(&*name.to_string_lossy());
-            if !ours.contains(&*lossy) && (is_folder || found.file_name() != ".DS_Store") {
+    /// What the output folder holds now, but for our staging folder and the file system's own.
+    pub fn old_entries(&self) -> io::Result<Vec<PathBuf>> {
+        let mut names = names_in(&self.path)?;
+        let stays = |name: &PathBuf| name == INNER_STAGING || name == "lost+found";
+        names.retain(|name| !(self.in_place && stays(name)));
+        Ok(names)
+    }
+
+    /// Fails unless each file in the output folder is as we wrote it.
+    fn check_folder(&self) -> Result<()> {
+        let path = self.path.join(MANIFEST);
+        let Manifest { files } = match json::read(&path, json::MAX_TREE) {
+            Ok(manifest) => manifest,
+            Err(_) if !path.exists() => Manifest::default(),
+            Err(_) => {
                 return self.refuse(&format!(
-                    "holds {}, which narrowcast did not write; --force replaces only an empty \
-                     folder or its own output",
-                    name.display()
+                    "has no checksums in its {MANIFEST}, so its files may have changed since they \
+                     were written; delete it yourself, or name another output"
                 ));
-            } else if is_folder {
-                self.check_ours(&name, ours)?;
             }
+        };
+        let folders: HashSet<_> =
+            files.keys().flat_map(|name| Path::new(name).ancestors().skip(1)).collect();
+        let (mut pending, mut ours) = (self.old_entries().reading(&self.shown)?, Vec::new());
+        while let Some(name) = pending.pop() {
+            let (path, key) = (self.path.join(&name), manifest::key(&name));
+            let found = path.symlink_metadata().reading(&path)?;
+            if found.is_dir() && folders.contains(Path::new(&key)) {
+                pending.extend(names_in(&path).reading(&path)?.iter().map(|n| name.join(n)));
+            } else if let Some(checksum) = files.get(&key).filter(|_| found.is_file()) {
+                ours.push((key, path, checksum, found.len()));
+            } else if found.is_dir() || !(key == MANIFEST || name.ends_with(".DS_Store")) {
+                return self.refuse(&format!(
+                    "holds {key}, which narrowcast did not write; only an empty folder or its own \
+                     output is replaced"
+                ));
+            }
+        }
+        let mut verified = self.verified.lock().unwrap_or_else(PoisonError::into_inner);
+        for (key, path, checksum, bytes) in ours {
+            let now = stamp(&path)?;
+            let is_same = verified.get(&path) == Some(&now)
+                || (bytes == checksum.bytes
+                    && Checksum::of_file(&path).reading(&path)? == *checksum);
+            if !is_same {
+                return self.refuse(&format!(
+                    "holds {key}, which has changed since narrowcast wrote it; move or delete that \
+                     file, or name another output"
+                ));
+            }
+            verified.insert(path, now);
         }
         Ok(())
     }
+}
+
+pub fn names_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().into())).collect()
 }
 
 /// Whether two paths are hard links to one file, or differ only in a way that the system ignores.

@@ -1,20 +1,25 @@
 //! Running a plan: the output is built beside its place, flushed, and renamed into it.
 
 mod destination;
+mod manifest;
+mod privacy;
 mod shard;
 mod staging;
 mod writer;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-pub use destination::{Destination, MANIFEST};
+pub use destination::Destination;
+pub use manifest::MANIFEST;
+use manifest::{Checksum, Manifest};
 use shard::Converter;
 use staging::{Staging, sync_folder, write_synced};
 
 use super::error::{Context, Error, Result};
-use super::input::stamp;
+use super::input::{is_weights, stamp};
 use super::stored::Kind;
 use super::stream::Pipeline;
 use super::{Options, Plan, Progress, json};
@@ -44,12 +49,14 @@ impl Plan<'_> {
     /// folder beside it. The next run uses them if the input and the options are the same.
     pub fn run(&self, device: &Device, progress: &dyn Progress) -> Result<Report> {
         let mut staging = Staging::open(&self.destination, &self.identity())?;
-        let pipeline = Pipeline::new(self.input, device, progress);
-        let result = self.build(&mut staging, pipeline).and_then(|report| {
+        let result = self.build(&mut staging, device, progress).and_then(|report| {
             self.check_input_unchanged()?;
             match progress.should_stop() {
                 true => Err(Error::Interrupted),
-                false => staging.commit().map(|()| report),
+                false => self
+                    .restrict(&staging.output())
+                    .and_then(|()| staging.commit())
+                    .map(|()| report),
             }
         });
         let may_succeed_later =
@@ -65,7 +72,8 @@ impl Plan<'_> {
         let options = Options { force: false, ..self.options.clone() };
         let shards =
             self.input.shards.iter().map(|shard| (shard.path.canonicalize().ok(), &shard.stamp));
-        let configs = self.input.folder.as_ref().map(|f| (&f.config, &f.modelopt_config));
+        let folders = self.models().into_iter().flat_map(|(_, plan)| &plan.input.folder);
+        let configs: Vec<_> = folders.map(|f| (&f.config, &f.modelopt_config)).collect();
         format!(
             "{} {options:?} {:?} {configs:?}",
             env!("CARGO_PKG_VERSION"),
@@ -82,66 +90,133 @@ impl Plan<'_> {
         Ok(())
     }
 
-    fn build(&self, staging: &mut Staging<'_>, pipeline: Pipeline<'_>) -> Result<Report> {
+    fn build(
+        &self,
+        staging: &mut Staging<'_>,
+        device: &Device,
+        progress: &dyn Progress,
+    ) -> Result<Report> {
         let elements =
             |steps: &[super::Step<'_>]| steps.iter().map(|step| step.tensor.elements()).sum();
-        pipeline.progress.begin(elements(&self.steps));
-        let (mut converter, root) = (Converter::new(self, pipeline), staging.output());
-        if self.destination.kind != Kind::Folder {
-            return Ok(Report {
-                losses: converter.write(&self.shards[0], &root)?,
-                resumed_shards: 0,
-            });
-        }
-        let mut report = Report::default();
-        for (number, shard) in self.shards.iter().enumerate() {
-            let path = root.join(&shard.name);
-            if let Some(losses) = staging.finished(number, &path, shard.steps.len()) {
-                pipeline.progress.advance(elements(&self.steps[shard.steps.clone()]));
-                report.losses.extend(losses);
-                report.resumed_shards += 1;
-                continue;
+        progress.begin(elements(&self.steps));
+        let (root, shown) = (staging.output(), &self.destination.shown);
+        let (mut report, mut manifest) = (Report::default(), Manifest::default());
+        for (place, plan) in self.models() {
+            let mut converter = Converter::new(plan, Pipeline::new(plan.input, device, progress));
+            if self.destination.kind != Kind::Folder {
+                return Ok(Report { losses: converter.write(&plan.shards[0], &root)?.0, ..report });
             }
-            let losses =
-                converter.write(shard, &path).inspect_err(|_| drop(fs::remove_file(&path)))?;
-            staging.finish(number, &path, &losses)?;
-            report.losses.extend(losses);
+            for shard in &plan.shards {
+                let (number, name) = (manifest.files.len(), place.join(&shard.name));
+                let path = root.join(&name);
+                path.parent().map_or(Ok(()), fs::create_dir_all).writing(shown)?;
+                let (losses, checksum) = match staging.finished(number, &path, shard.steps.len()) {
+                    Some(finished) => {
+                        progress.advance(elements(&plan.steps[shard.steps.clone()]));
+                        report.resumed_shards += 1;
+                        finished
+                    }
+                    None => {
+                        let written = converter.write(shard, &path);
+                        let (losses, checksum) =
+                            written.inspect_err(|_| drop(fs::remove_file(&path)))?;
+                        staging.finish(number, &path, &losses, checksum)?;
+                        (losses, checksum)
+                    }
+                };
+                report.losses.extend(losses);
+                manifest.files.insert(manifest::key(&name), checksum);
+            }
         }
-        self.write_small_files(&root)?;
+        // An earlier run may have copied a file that the input no longer has.
+        remove_unlisted(&root, Path::new(""), &manifest).writing(shown)?;
+        self.write_other_files(&root, manifest, progress)?;
         Ok(report)
     }
 
-    fn write_small_files(&self, root: &Path) -> Result<()> {
+    fn write_other_files(
+        &self,
+        root: &Path,
+        mut manifest: Manifest,
+        progress: &dyn Progress,
+    ) -> Result<()> {
         let shown = &self.destination.shown;
-        let mut files: Vec<_> = self.shards.iter().map(|shard| shard.name.clone()).collect();
-        // An earlier run may have copied a file that the input no longer has.
-        for entry in
-            fs::read_dir(root).and_then(Iterator::collect::<io::Result<Vec<_>>>).writing(shown)?
-        {
-            if !files.iter().any(|name| entry.file_name() == **name) {
-                fs::remove_file(entry.path())
-                    .or_else(|_| fs::remove_dir_all(entry.path()))
-                    .writing(shown)?;
+        let mut write = |name: &Path, source: &mut dyn io::Read| {
+            let to = root.join(name);
+            to.parent().map_or(Ok(()), fs::create_dir_all)?;
+            // Not `fs::copy`, which would keep a cache's read-only permissions.
+            let mut file = File::create(&to)?;
+            io::copy(source, &mut file).and_then(|_| file.sync_all())?;
+            manifest.files.insert(manifest::key(name), Checksum::of_file(&to)?);
+            Ok(())
+        };
+        for name in &self.copies {
+            if progress.should_stop() {
+                return Err(Error::Interrupted);
+            }
+            let from = self.input.path.join(name);
+            write(name, &mut File::open(&from).reading(&from)?).writing(&shown.join(name))?;
+        }
+        for (place, plan) in self.models() {
+            for (name, text) in &plan.texts {
+                let name = place.join(name);
+                write(&name, &mut text.as_bytes()).writing(&shown.join(&name))?;
             }
         }
-        for name in &self.copies {
-            let (from, to) = (self.input.path.join(name), root.join(name));
-            let mut source = File::open(&from).reading(&from)?;
-            // Not `fs::copy`, which would keep a cache's read-only permissions.
-            let mut copy = || {
-                to.parent().map_or(Ok(()), fs::create_dir_all)?;
-                let mut file = File::create(&to)?;
-                io::copy(&mut source, &mut file).and_then(|_| file.sync_all())
-            };
-            copy().writing(&shown.join(name))?;
-            files.push(name.to_string_lossy().into_owned());
-        }
-        files.extend(self.texts.iter().map(|(name, _)| name.clone()).chain([MANIFEST.to_owned()]));
-        let manifest = json::pretty(&serde_json::json!(destination::Manifest { files }));
-        for (name, text) in self.texts.iter().chain(&[(MANIFEST.to_owned(), manifest)]) {
-            write_synced(&root.join(name), text.as_bytes()).writing(&shown.join(name))?;
-        }
-        sync_folder(root);
+        let text = json::pretty(&serde_json::json!(manifest));
+        write_synced(&root.join(MANIFEST), text.as_bytes()).writing(&shown.join(MANIFEST))?;
+        let folders = manifest.files.keys().flat_map(|name| Path::new(name).ancestors().skip(1));
+        BTreeSet::from_iter(folders).iter().for_each(|folder| sync_folder(&root.join(folder)));
         Ok(())
     }
+
+    /// Makes each file and folder at `staged` as private as its sources, and as what it replaces.
+    /// Until it is moved, the staging folder shuts others out.
+    fn restrict(&self, staged: &Path) -> Result<()> {
+        let Destination { path: old, shown, kind, .. } = &self.destination;
+        let shards = |plan: &Plan<'_>| {
+            let paths = plan.input.shards.iter().map(|shard| shard.path.clone());
+            paths.chain([plan.input.path.clone()]).collect::<Vec<_>>()
+        };
+        if *kind != Kind::Folder {
+            return privacy::restrict(staged, &[shards(self), vec![old.clone()]].concat())
+                .writing(shown);
+        }
+        let mut files = BTreeMap::from([(PathBuf::from(MANIFEST), Vec::new())]);
+        files.extend(self.copies.iter().map(|name| (name.clone(), Vec::new())));
+        for (place, plan) in self.models() {
+            files.extend(plan.texts.iter().map(|(name, _)| (place.join(name), Vec::new())));
+            // The old weights may have been in shards of other names.
+            let replaced = destination::names_in(&old.join(place)).unwrap_or_default();
+            let replaced = replaced.iter().filter(|name| is_weights(name));
+            let mut sources = shards(plan);
+            sources.extend(replaced.map(|name| old.join(place).join(name)));
+            files
+                .extend(plan.shards.iter().map(|shard| (place.join(&shard.name), sources.clone())));
+        }
+        let folders: Vec<_> =
+            files.keys().flat_map(|name| name.ancestors().skip(1)).map(Path::to_owned).collect();
+        files.extend(folders.into_iter().map(|folder| (folder, Vec::new())));
+        for (name, mut models) in files {
+            models.extend(
+                name.ancestors().flat_map(|name| [self.input.path.join(name), old.join(name)]),
+            );
+            privacy::restrict(&staged.join(name), &models).writing(shown)?;
+        }
+        Ok(())
+    }
+}
+
+fn remove_unlisted(root: &Path, folder: &Path, manifest: &Manifest) -> io::Result<()> {
+    for name in destination::names_in(&root.join(folder))? {
+        let (name, path) = (folder.join(&name), root.join(folder).join(&name));
+        if path.symlink_metadata()?.is_dir() {
+            remove_unlisted(root, &name, manifest)?;
+            // This fails, as it should, on a folder that holds a shard.
+            let _ = fs::remove_dir(path);
+        } else if !manifest.files.contains_key(&manifest::key(&name)) {
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(())
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::{path::Path, ptr};
 
+use super::manifest::Checksum;
 use super::writer::{OutputFile, Writer};
 use crate::files::error::{Context, Error, Result};
 use crate::files::plan::{Adjustment, OutputShard, linear::fused_group, quantization::Storage};
@@ -41,7 +42,7 @@ impl<'a> Converter<'a> {
     }
 
     /// Writes `shard` through to the disk at `path`, and returns what each tensor lost.
-    pub fn write(&mut self, shard: &OutputShard, path: &Path) -> Result<Vec<Losses>> {
+    pub fn write(&mut self, shard: &OutputShard, path: &Path) -> Result<(Vec<Losses>, Checksum)> {
         let (plan, pipeline) = (self.plan, self.pipeline);
         let (steps, shown) = (&plan.steps[shard.steps.clone()], &plan.destination.shown);
         let file = OutputFile::create(path, &shard.header, shard.size).writing(shown)?;
@@ -69,8 +70,7 @@ impl<'a> Converter<'a> {
         for (step, &lost) in steps.iter().zip(&losses) {
             plan.check_erasure(pipeline, step, lost)?;
         }
-        file.finish().writing(shown)?;
-        Ok(losses)
+        Ok((losses, file.finish().writing(shown)?))
     }
 
     /// Each step's maxima. A fused group may reach into other shards.
@@ -199,10 +199,12 @@ fn store(
     };
     let quantized = &worker.quantized;
     writer.write(codes, scheme.element.bits(), piece.range(), &quantized.codes)?;
-    let repeated = (step.adjustment == Some(Adjustment::RepeatedScale))
-        .then(|| quantized.scales.repeat(piece.shape.rows as usize));
-    let bytes = repeated.as_ref().unwrap_or(&quantized.scales);
-    writer.write(scales, scales.format.bits(), piece.scales(scheme), bytes)?;
+    if piece.starts_block(scheme.block) {
+        let repeated = (step.adjustment == Some(Adjustment::RepeatedScale))
+            .then(|| quantized.scales.repeat(piece.shape.rows as usize));
+        let bytes = repeated.as_ref().unwrap_or(&quantized.scales);
+        writer.write(scales, scales.format.bits(), piece.scales(scheme), bytes)?;
+    }
     if let ([global], 0) = (global, piece.start()) {
         let kept = step.tensor.scaled.as_ref().filter(|_| step.action == Action::Copy);
         let value = kept

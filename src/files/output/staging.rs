@@ -4,10 +4,12 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::Destination;
+use super::destination::{Destination, names_in};
+use super::manifest::{Checksum, MANIFEST};
+use super::privacy;
 use crate::Losses;
 use crate::files::error::{Context, Error, Result};
-use crate::files::input::stamp;
+use crate::files::input::{is_weights, stamp};
 use crate::files::stored::Kind;
 
 const LOCK: &str = "narrowcast.lock";
@@ -16,8 +18,8 @@ const IDENTITY: &str = "identity";
 const NEW: &str = "new";
 const OLD: &str = "old";
 
-/// Proof that a shard is finished: its stamp then, and what each of its tensors lost.
-type Receipt = (String, Vec<[u64; 3]>);
+/// Proof that a shard is finished: its stamp then, its checksum, and what each of its tensors lost.
+type Receipt = (String, Checksum, Vec<[u64; 3]>);
 
 pub struct Staging<'a> {
     destination: &'a Destination,
@@ -36,6 +38,16 @@ pub fn write_synced(path: &Path, bytes: &[u8]) -> io::Result<()> {
 /// Makes a folder's entries durable, where the system has a way to.
 pub fn sync_folder(path: &Path) {
     let _ = File::open(path).and_then(|folder| folder.sync_all());
+}
+
+/// Makes all the moves, or takes back those that it made.
+fn rename_all(moves: &[(PathBuf, PathBuf)]) -> io::Result<()> {
+    for (done, (from, to)) in moves.iter().enumerate() {
+        fs::rename(from, to).inspect_err(|_| {
+            moves[..done].iter().rev().for_each(|(from, to)| drop(fs::rename(to, from)));
+        })?;
+    }
+    Ok(())
 }
 
 impl<'a> Staging<'a> {
@@ -74,6 +86,7 @@ impl<'a> Staging<'a> {
     }
 
     fn prepare(&self, identity: &str) -> io::Result<()> {
+        privacy::close(&self.destination.staging)?;
         let is_folder = self.destination.kind == Kind::Folder;
         let is_same = fs::read(self.file(IDENTITY)).is_ok_and(|found| found == identity.as_bytes());
         if is_folder && is_same && self.output().is_dir() {
@@ -109,10 +122,15 @@ impl<'a> Staging<'a> {
         Ok(())
     }
 
-    /// The losses of shard `number`, if an earlier run finished it and nothing has touched it.
-    pub fn finished(&mut self, number: usize, shard: &Path, tensors: usize) -> Option<Vec<Losses>> {
+    /// The losses and checksum of shard `number`, if an earlier run finished it and nothing has touched it.
+    pub fn finished(
+        &mut self,
+        number: usize,
+        shard: &Path,
+        tensors: usize,
+    ) -> Option<(Vec<Losses>, Checksum)> {
         let text = fs::read(self.file(&number.to_string())).ok()?;
-        let (then, counts): Receipt = serde_json::from_slice(&text).ok()?;
+        let (then, checksum, counts): Receipt = serde_json::from_slice(&text).ok()?;
         (then == stamp(shard).ok()? && counts.len() == tensors).then_some(())?;
         self.resumable = true;
         let losses = |[overflowed, became_zero, nan]: [u64; 3]| Losses {
@@ -121,13 +139,19 @@ impl<'a> Staging<'a> {
             nan,
             undefined: 0,
         };
-        Some(counts.into_iter().map(losses).collect())
+        Some((counts.into_iter().map(losses).collect(), checksum))
     }
 
     /// Records that shard `number` is on the disk. A receipt cut short by a crash does not parse.
-    pub fn finish(&mut self, number: usize, shard: &Path, losses: &[Losses]) -> Result<()> {
+    pub fn finish(
+        &mut self,
+        number: usize,
+        shard: &Path,
+        losses: &[Losses],
+        checksum: Checksum,
+    ) -> Result<()> {
         let counts = losses.iter().map(|l| [l.overflowed, l.became_zero, l.nan]).collect();
-        let receipt: Receipt = (stamp(shard)?, counts);
+        let receipt: Receipt = (stamp(shard)?, checksum, counts);
         let text = serde_json::to_vec(&receipt).map_err(io::Error::from);
         text.and_then(|text| fs::write(self.file(&number.to_string()), text))
             .writing(&self.destination.shown)?;
@@ -137,21 +161,45 @@ impl<'a> Staging<'a> {
 
     /// Moves the output into its place.
     pub fn commit(&self) -> Result<()> {
-        let Destination { path, shown, kind, .. } = self.destination;
+        let Destination { path, shown, kind, in_place, .. } = self.destination;
         // Hours may have passed since the plan was made.
         self.destination.check_replaceable()?;
-        let replaces_folder = *kind == Kind::Folder && path.exists();
-        if replaces_folder {
-            let _ = fs::remove_dir_all(self.file(OLD));
-            fs::rename(path, self.file(OLD)).writing(shown)?;
-        }
-        let moved = fs::rename(self.output(), path);
-        if moved.is_err() && replaces_folder {
-            let _ = fs::rename(self.file(OLD), path);
-        }
+        let _ = fs::remove_dir_all(self.file(OLD));
+        let (old, new) = ((path.clone(), self.file(OLD)), (self.output(), path.clone()));
+        let moved = match kind {
+            Kind::Folder if *in_place => self.moves_in_place().and_then(|m| rename_all(&m)),
+            Kind::Folder if path.exists() => rename_all(&[old, new]),
+            Kind::Folder => rename_all(&[new]),
+            _ => match rename_all(&[new]) {
+                // A file that is a mount point can only be written over.
+                Err(error) if error.kind() == io::ErrorKind::ResourceBusy => self.write_over(),
+                moved => moved,
+            },
+        };
         moved.writing(shown)?;
-        path.parent().map(sync_folder);
+        self.destination.staging.parent().map(sync_folder);
         Ok(())
+    }
+
+    /// The moves that exchange a folder's files. Configs leave first and come last, so that no
+    /// loader takes half of an output, and the manifest is there whenever its files are.
+    fn moves_in_place(&self) -> io::Result<Vec<(PathBuf, PathBuf)>> {
+        let (path, old, new) = (&self.destination.path, self.file(OLD), self.output());
+        fs::create_dir(&old)?;
+        let order =
+            |name: &PathBuf| (name != MANIFEST, !is_weights(name), name.extension().is_some());
+        let (mut leaving, mut coming) = (self.destination.old_entries()?, names_in(&new)?);
+        leaving.sort_by_key(order);
+        coming.sort_by_key(order);
+        let leaving = leaving.iter().rev().map(|name| (path.join(name), old.join(name)));
+        Ok(leaving.chain(coming.iter().map(|name| (new.join(name), path.join(name)))).collect())
+    }
+
+    fn write_over(&self) -> io::Result<()> {
+        privacy::restrict(&self.destination.path, &[self.output()])?;
+        let (mut new, mut file) =
+            (File::open(self.output())?, File::create(&self.destination.path)?);
+        io::copy(&mut new, &mut file).and_then(|_| file.sync_all())
     }
 
     /// Removes the folder. Whatever resists is cleared by the next run.

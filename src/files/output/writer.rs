@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
+use super::manifest::{Checksum, RunningChecksum};
 use crate::files::stored::Stored;
 
 /// A new file of its final size.
@@ -16,6 +17,7 @@ pub struct OutputFile<'a> {
     /// Held while changing a byte that two pieces share.
     seams: Mutex<()>,
     written: AtomicU64,
+    checksum: RunningChecksum,
 }
 
 impl<'a> OutputFile<'a> {
@@ -23,7 +25,9 @@ impl<'a> OutputFile<'a> {
         let mut file = File::create(path)?;
         reserve(&file, size)?;
         file.write_all(header)?;
-        Ok(Self { path, file, seams: Mutex::new(()), written: AtomicU64::new(0) })
+        let checksum = RunningChecksum::new(size);
+        checksum.add(0, header);
+        Ok(Self { path, file, seams: Mutex::new(()), written: AtomicU64::new(0), checksum })
     }
 
     /// A handle for one thread.
@@ -32,8 +36,8 @@ impl<'a> OutputFile<'a> {
         Ok(Writer { output: self, file, pending: Vec::new() })
     }
 
-    pub fn finish(self) -> io::Result<()> {
-        self.file.sync_all()
+    pub fn finish(self) -> io::Result<Checksum> {
+        self.file.sync_all().map(|()| self.checksum.finish())
     }
 }
 
@@ -74,6 +78,7 @@ pub struct Writer<'a> {
 
 impl Writer<'_> {
     /// Writes the codes in `range`, of `bits` bits each. They are packed, with zero padding.
+    /// The checksum needs each to be written just once.
     pub fn write(
         &mut self,
         array: &Stored,
@@ -97,6 +102,7 @@ impl Writer<'_> {
         let shifted =
             pairs.map(|(&high, &low)| (u16::from_le_bytes([low, high]) << (start % 8) >> 8) as u8);
         let mut shifted: Vec<_> = shifted.take((end.div_ceil(8) - start / 8) as usize).collect();
+        self.output.checksum.add(offset, &shifted);
         // The file starts out as zeros, so a neighbour's bits are there or will be added likewise.
         let _seams = self.output.seams.lock().unwrap_or_else(PoisonError::into_inner);
         for at in [0, shifted.len() - 1] {
@@ -105,7 +111,7 @@ impl Writer<'_> {
             self.file.read_exact(&mut byte)?;
             shifted[at] |= byte[0];
         }
-        self.write_now(offset, &shifted)
+        self.put(offset, &shifted)
     }
 
     fn write_soon(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
@@ -128,6 +134,11 @@ impl Writer<'_> {
     }
 
     fn write_now(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.output.checksum.add(offset, bytes);
+        self.put(offset, bytes)
+    }
+
+    fn put(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         const BATCH: u64 = 8 << 20;
         self.file.seek(SeekFrom::Start(offset))?;
         self.file.write_all(bytes)?;

@@ -42,7 +42,9 @@ pub fn updated(config: &Value, steps: &[Step<'_>], scheme: Option<Scheme>) -> Re
         steps.iter().any(|s| matches!(s.action, Action::Cast(cast) if cast.format == format))
     };
     let dtype = dtype.filter(|&format| casts_to(format));
-    if dtype.is_some() && !DTYPE_KEYS.iter().any(|key| config.contains_key(*key)) {
+    // Other libraries pass every key to a constructor, which fails on one that it does not know.
+    let takes_dtype = config.contains_key("model_type") && !config.contains_key("_class_name");
+    if takes_dtype && dtype.is_some() && !DTYPE_KEYS.iter().any(|key| config.contains_key(*key)) {
         config.insert(DTYPE_KEYS[0].to_owned(), Value::Null);
     }
     make_dense(&mut config, dtype);

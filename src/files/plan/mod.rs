@@ -4,6 +4,7 @@ mod config;
 pub(super) mod linear;
 mod loaders;
 mod options;
+mod parts;
 mod pinned;
 pub(super) mod quantization;
 mod select;
@@ -41,7 +42,7 @@ pub enum Action {
 }
 
 /// One tensor's part in a [`Plan`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Step<'a> {
     /// The input's tensor.
     pub tensor: &'a Tensor,
@@ -129,6 +130,8 @@ pub struct Plan<'a> {
     pub(super) copies: Vec<PathBuf>,
     left_out: Vec<LeftOut>,
     verdicts: Vec<Verdict>,
+    /// If the input has parts, the place and plan of each. They have the shards and the texts.
+    parts: Vec<(&'a Path, Plan<'a>)>,
 }
 
 impl<'a> Plan<'a> {
@@ -139,7 +142,47 @@ impl<'a> Plan<'a> {
     /// if a loader would misread the output, or none would run the folder.
     pub fn new(input: &'a Checkpoint, output: impl AsRef<Path>, options: &Options) -> Result<Self> {
         let destination = Destination::new(input, output.as_ref(), options.force)?;
-        let (steps, left_out) = select::select(input, options, destination.kind)?;
+        let mut plan = if input.parts.is_empty() {
+            let picks = options.patterns.pick(input.tensors.iter().map(Tensor::name))?;
+            let selection = select::select(input, options, destination.kind, picks)?;
+            Self::of_model(input, destination, options, selection)?
+        } else if destination.kind == Kind::Folder {
+            Self::of_parts(input, destination, options)?
+        } else {
+            return Self::of_main_model(input, output.as_ref(), options);
+        };
+        if plan.destination.kind == Kind::Folder {
+            let input::SideFiles { copied, left } = input::side_files(input)?;
+            plan.copies = copied;
+            plan.left_out.extend(left);
+        }
+        Ok(plan)
+    }
+
+    fn unplanned(input: &'a Checkpoint, destination: Destination, options: &Options) -> Self {
+        let (steps, shards, texts, copies, left_out, verdicts, parts) = Default::default();
+        let options = options.clone();
+        Self {
+            input,
+            options,
+            destination,
+            steps,
+            shards,
+            texts,
+            copies,
+            left_out,
+            verdicts,
+            parts,
+        }
+    }
+
+    /// Plans one model, but not the other files of its folder.
+    fn of_model(
+        input: &'a Checkpoint,
+        destination: Destination,
+        options: &Options,
+        (steps, left_out): (Vec<Step<'a>>, Vec<LeftOut>),
+    ) -> Result<Self> {
         if let Some(name) =
             layouts::repeated(steps.iter().flat_map(|s| &s.arrays).map(|a| &*a.name))
         {
@@ -148,10 +191,8 @@ impl<'a> Plan<'a> {
             )));
         }
         let verdicts = loaders::check(input, &steps, options, &destination)?;
-        let (shards, texts, copies, options) =
-            (Vec::new(), Vec::new(), Vec::new(), options.clone());
         let mut plan =
-            Self { input, options, destination, steps, shards, texts, copies, left_out, verdicts };
+            Self { steps, left_out, verdicts, ..Self::unplanned(input, destination, options) };
         plan.check_casts()?;
         match &input.folder {
             Some(folder) if plan.destination.kind == Kind::Folder => plan.add_folder(folder)?,
@@ -170,6 +211,12 @@ impl<'a> Plan<'a> {
         &self.left_out
     }
 
+    /// The files of weights that are copied as they are: adapters, and parts that the model needs
+    /// but that are not in safetensors.
+    pub fn copied_weights(&self) -> impl Iterator<Item = &Path> {
+        self.copies.iter().map(PathBuf::as_path).filter(|path| input::is_weights(path))
+    }
+
     /// What each loader will do with the output. There are none where that is not known, as for a
     /// cast of a lone file or of an architecture that cannot be quantized.
     pub fn verdicts(&self) -> &[Verdict] {
@@ -183,7 +230,7 @@ impl<'a> Plan<'a> {
             let end = self.steps.partition_point(|step| step.tensor.data.file <= file);
             // A shard that held only scales has nothing left.
             if start < end {
-                self.add_shard(name.clone(), start..end, &input.shards[file..=file])?;
+                self.add_shard(folder.output_name(name), start..end, &input.shards[file..=file])?;
             }
         }
         if let Some(config) = &folder.config {
@@ -192,11 +239,8 @@ impl<'a> Plan<'a> {
             self.texts.push((CONFIG.to_owned(), json::pretty(&config)));
         }
         if let Some((name, metadata)) = &folder.index {
-            self.texts.push((name.clone(), self.index(metadata.clone())));
+            self.texts.push((folder.output_name(name), self.index(metadata.clone())));
         }
-        let (copies, left_out) = input::side_files(input, folder)?;
-        self.copies = copies;
-        self.left_out.extend(left_out);
         Ok(())
     }
 

@@ -25,6 +25,7 @@ pub fn select<'a>(
     input: &'a Checkpoint,
     options: &Options,
     output: Kind,
+    picks: Vec<Pick>,
 ) -> Result<(Vec<Step<'a>>, Vec<LeftOut>)> {
     let mut loadable = None;
     if let (Target::Scheme(scheme), false) = (options.target, options.fake_quant) {
@@ -41,7 +42,6 @@ pub fn select<'a>(
     let selector =
         Selector { input, options, output, loadable, dense: config::dense_format(input) };
     let pinned = Pinned::new(input, options.target).filter(|_| !output.is_array());
-    let picks = options.patterns.pick(input.tensors.iter().map(Tensor::name))?;
     let leave = |name: &str, why| LeftOut { name: name.to_owned(), why };
     let mut left: Vec<_> =
         input.markers.iter().map(|name| leave(name, "it marks the input's layout")).collect();
@@ -84,7 +84,7 @@ pub fn select<'a>(
                 "a cast takes floats, and other tensors only if --include names them exactly"
             }
         };
-        return Err(Error::Refused(format!("no tensor is selected: {default}")));
+        return Err(Error::NothingSelected { why: default });
     }
     if output == Kind::Folder {
         super::loaders::adjust(&mut steps, options.loader);

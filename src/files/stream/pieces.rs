@@ -38,6 +38,11 @@ impl Piece {
         first..first + scheme.scales_shape(self.shape).elements()
     }
 
+    /// Whether it is the first of the pieces that use its scales.
+    pub fn starts_block(self, block: Block) -> bool {
+        self.row.is_multiple_of(block.rows) && self.column.is_multiple_of(block.columns)
+    }
+
     /// The piece in one or two parts, of which [`scales`](Self::scales) can be asked.
     pub fn aligned(self, block: Block) -> impl Iterator<Item = Self> {
         let head = |start: u64, block: u64, len: u64| match start % block {

@@ -126,7 +126,9 @@ impl Command {
         let uses_gpu = bench.wants(Path::Resident) || bench.wants(Path::Host);
         let device = Device::open(if uses_gpu { &bench.device } else { "cpu" }, Check::Full)?;
         if let Some(why) = device.fallback() {
-            eprintln!("{why}, so no GPU is timed; --device gpu takes a software adapter too");
+            crate::tell(format!(
+                "{why}, so no GPU is timed; --device gpu takes a software adapter too"
+            ));
         }
         let load = device.gpu().map(Load::new).transpose()?;
         let mut rows = Vec::new();

@@ -20,6 +20,9 @@ pub struct Arguments {
     /// The format of each raw file, and each npy file of bytes or integers of its size
     #[arg(long, value_name = "FORMAT")]
     from: Option<Format>,
+    /// Reads A's weights of this variant: fp16 is model.fp16.safetensors
+    #[arg(long, value_name = "NAME", conflicts_with = "from")]
+    variant: Option<String>,
     #[command(flatten)]
     selection: Selection,
     /// Prints the result as JSON
@@ -28,13 +31,13 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let open = |path: &Path| match super::open(path, arguments.from) {
+    let open = |path: &Path, variant| match super::open(path, arguments.from, variant) {
         // The other side may be the one that --from is for.
         Err(error @ files::Error::Usage(_)) => Checkpoint::open(path)
             .map_err(|other| if matches!(other, files::Error::Usage(_)) { error } else { other }),
         opened => opened,
     };
-    let (a, b) = (open(&arguments.a)?, open(&arguments.b)?);
+    let (a, b) = (open(&arguments.a, arguments.variant.as_deref())?, open(&arguments.b, None)?);
     let rows = files::compare(&a, &b, &arguments.selection.into(), &Bar::new())?;
     let mut total = Difference::default();
     for row in &rows {

@@ -25,6 +25,9 @@ pub struct Arguments {
     /// The format of a raw file, or of an npy file that numpy has no type for
     #[arg(long, value_name = "FORMAT")]
     from: Option<Format>,
+    /// Reads a folder's weights of this variant: fp16 is model.fp16.safetensors
+    #[arg(long, value_name = "NAME", conflicts_with = "from")]
+    variant: Option<String>,
     #[command(flatten)]
     target: TargetOptions,
     /// Rounds to the target, but keeps each tensor in its own format
@@ -41,7 +44,7 @@ pub struct Arguments {
     /// Shows what would happen to each tensor, and writes nothing
     #[arg(long)]
     dry_run: bool,
-    /// Replaces an existing file, an empty folder or a folder that narrowcast wrote
+    /// Replaces an existing file, an empty folder or a folder that is as narrowcast wrote it
     #[arg(long)]
     force: bool,
     /// Prints the result as JSON
@@ -70,7 +73,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     options.loader = arguments.loader;
     options.unscaled = arguments.unscaled;
     options.patterns = arguments.selection.into();
-    let input = super::open(&arguments.input, arguments.from)?;
+    let input = super::open(&arguments.input, arguments.from, arguments.variant.as_deref())?;
     let plan = Plan::new(&input, &arguments.output, &options)?;
 
     let mut outcome = None;
@@ -134,6 +137,7 @@ fn print_json(about: Value, plan: &Plan<'_>, outcome: Option<&Outcome>) -> io::R
         "kept": plan.steps().iter().filter_map(kept).collect::<Vec<_>>(),
         "left_out": left_out,
         "loaders": plan.verdicts().iter().map(verdict_json).collect::<Vec<_>>(),
+        "copied_weights": plan.copied_weights().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
     });
     let done = outcome.map(|Outcome { report, device, seconds }| {
         json!({
@@ -205,6 +209,9 @@ fn print_summary(output: &str, plan: &Plan<'_>, outcome: Option<&Outcome>) -> io
     }
     for (Reverse(kind), count) in kinds {
         writeln!(out, "  {} {kind}", show::counted(count, "tensor"))?;
+    }
+    for path in plan.copied_weights() {
+        writeln!(out, "  copied, and not converted: {}", printable(&path.to_string_lossy()))?;
     }
     let mut reasons = BTreeMap::<_, Vec<_>>::new();
     let kept = plan.steps().iter().filter_map(|s| Some((("kept", s.kept?), s.tensor.name())));

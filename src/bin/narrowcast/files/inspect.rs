@@ -22,6 +22,9 @@ pub struct Arguments {
     /// The format of a raw file, or of an npy file that numpy has no type for
     #[arg(long, value_name = "FORMAT")]
     from: Option<Format>,
+    /// Reads a folder's weights of this variant: fp16 is model.fp16.safetensors
+    #[arg(long, value_name = "NAME", conflicts_with = "from")]
+    variant: Option<String>,
     #[command(flatten)]
     target: TargetOptions,
     #[command(flatten)]
@@ -40,7 +43,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         _ => arguments.target.apply(target),
     };
     let targets = arguments.to.iter().map(refine).collect::<Result<Vec<_>>>()?;
-    let input = super::open(&arguments.input, arguments.from)?;
+    let input = super::open(&arguments.input, arguments.from, arguments.variant.as_deref())?;
     let found = files::inspect(&input, &targets, &arguments.selection.into(), &Bar::new())?;
     // Integers, such as token positions, say nothing of which float format fits.
     let counts = |row: &&Inspection<'_>| row.tensor.holds_floats() || !row.trials.is_empty();

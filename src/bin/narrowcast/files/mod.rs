@@ -36,6 +36,9 @@ impl Command {
             Some(files::Error::Unscaled { .. }) => {
                 anyhow::anyhow!("{error}, or allow the cast with --unscaled")
             }
+            Some(files::Error::Variant { wanted: None, .. }) => {
+                Usage(format!("{error} with --variant")).into()
+            }
             _ => error,
         })
     }
@@ -58,6 +61,10 @@ impl From<Selection> for Patterns {
     }
 }
 
-fn open(path: &Path, from: Option<Format>) -> files::Result<Checkpoint> {
-    from.map_or_else(|| Checkpoint::open(path), |format| Checkpoint::open_as(path, format))
+fn open(path: &Path, from: Option<Format>, variant: Option<&str>) -> files::Result<Checkpoint> {
+    match (from, variant) {
+        (Some(format), _) => Checkpoint::open_as(path, format),
+        (None, Some(variant)) => Checkpoint::open_variant(path, variant),
+        (None, None) => Checkpoint::open(path),
+    }
 }

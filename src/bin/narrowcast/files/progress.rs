@@ -26,11 +26,32 @@ impl Bar {
             signal_hook::flag::register_conditional_default(signal, self.stop.clone())?;
             signal_hook::flag::register(signal, self.stop.clone())?;
         }
+        // A terminal that closes may send this one twice, so the second does not kill.
+        #[cfg(unix)]
+        if !outlives_terminal() {
+            signal_hook::flag::register(signal_hook::consts::SIGHUP, self.stop.clone())?;
+        }
         // With a handler, a write past `ulimit -f` is an error, and not the end of the process.
         #[cfg(unix)]
         signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
         Ok(self)
     }
+}
+
+/// Whether SIGHUP is ignored, as under `nohup`, which a handler would undo.
+#[cfg(target_os = "linux")]
+fn outlives_terminal() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let ignored = mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok());
+    ignored.is_none_or(|ignored| ignored >> (signal_hook::consts::SIGHUP - 1) & 1 == 1)
+}
+
+/// Whether we may be under `nohup`, which leaves neither stream on the terminal.
+#[cfg(all(unix, not(target_os = "linux")))]
+fn outlives_terminal() -> bool {
+    use std::io::IsTerminal;
+    !std::io::stdout().is_terminal() && !std::io::stderr().is_terminal()
 }
 
 impl Progress for Bar {

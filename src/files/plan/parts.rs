@@ -1,0 +1,128 @@
+//! Planning a folder of several models, each of which gets a plan of its own.
+
+use super::{Action, LeftOut, Options, Pick, Plan, Step, select};
+use crate::Target;
+use crate::files::checkpoint::Part;
+use crate::files::error::{Error, Result};
+use crate::files::output::Destination;
+use crate::files::{Checkpoint, Tensor};
+
+impl<'a> Plan<'a> {
+    /// Plans each of the input's parts, and lists all their steps under the whole's names.
+    pub(super) fn of_parts(
+        input: &'a Checkpoint,
+        destination: Destination,
+        options: &Options,
+    ) -> Result<Self> {
+        let quantizes = matches!(options.target, Target::Scheme(_)) && !options.fake_quant;
+        if quantizes && input.main_model().is_none() {
+            let loader =
+                if input.contents.is_pipeline { "diffusers" } else { "sentence-transformers" };
+            return Err(Error::Refused(format!(
+                "cannot quantize {}: its models are in subfolders, and {loader} is not known to \
+                 load those in {}; cast it to bf16 or fp16, or use --fake-quant",
+                input.path.display(),
+                options.target
+            )));
+        }
+        if let (Some(loader), None) = (options.loader, input.main_model()) {
+            let shown = input.path.display();
+            return Err(Error::Usage(format!(
+                "{loader} loads one model, and {shown} holds several"
+            )));
+        }
+        let mut picks = options.patterns.pick(input.tensors.iter().map(Tensor::name))?.into_iter();
+        let mut whole = Self::unplanned(input, destination, options);
+        let mut unselected = Vec::new();
+        for part in &input.parts {
+            let Part { path, model } = part;
+            let options =
+                &Options { loader: options.loader.filter(|_| part.is_main()), ..options.clone() };
+            let mut picks: Vec<_> = picks.by_ref().take(model.tensors.len()).collect();
+            // A module's own class loads it, and knows no scales.
+            let stays_dense = quantizes && !part.is_main();
+            if stays_dense && let Some(at) = picks.iter().position(|&pick| pick == Pick::Named) {
+                return Err(Error::Refused(format!(
+                    "no loader takes {} quantized, as it is not in the folder's main model",
+                    part.name(model.tensors[at].name())
+                )));
+            } else if stays_dense {
+                picks.fill(Pick::No);
+            }
+            let selection = match picks.iter().all(|&pick| pick == Pick::No) {
+                true => Err(Error::NothingSelected {
+                    why: "in a folder, a scheme takes only the linear layers of the main model",
+                }),
+                false => select::select(model, options, whole.destination.kind, picks),
+            };
+            let selection = match selection {
+                Err(error @ Error::NothingSelected { .. }) => {
+                    unselected.push(error);
+                    (copied(part)?, Vec::new())
+                }
+                selection => selection?,
+            };
+            let plan = Self::of_model(model, whole.destination.clone(), options, selection)?;
+            let renamed = |left: &LeftOut| LeftOut { name: part.name(&left.name), ..*left };
+            whole.left_out.extend(plan.left_out.iter().map(renamed));
+            if part.is_main() {
+                whole.verdicts.clone_from(&plan.verdicts);
+            }
+            whole.parts.push((path, plan));
+        }
+        if unselected.len() == input.parts.len() {
+            return Err(unselected.swap_remove(0));
+        }
+        let mut first = 0;
+        for (_, plan) in &whole.parts {
+            // Steps are in the order of their tensors, but some tensors have none.
+            let mut twins = plan.input.tensors.iter().zip(&input.tensors[first..]);
+            for step in &plan.steps {
+                let twin = twins.find(|(own, _)| std::ptr::eq(*own, step.tensor));
+                whole.steps.extend(twin.map(|(_, tensor)| Step { tensor, ..step.clone() }));
+            }
+            first += plan.input.tensors.len();
+        }
+        Ok(whole)
+    }
+
+    /// Plans one file from a folder of several models. It gets the main one.
+    pub(super) fn of_main_model(
+        input: &'a Checkpoint,
+        output: &std::path::Path,
+        options: &Options,
+    ) -> Result<Self> {
+        let main = input.main_model().ok_or_else(|| {
+            Error::Refused(format!(
+                "one file cannot hold the models of {}; write a folder, or give one, such as {}",
+                input.path.display(),
+                input.parts[0].model.path.display()
+            ))
+        })?;
+        let mut plan = Self::new(main, output, options)?;
+        let why = "the output holds one model";
+        let others = input.parts.iter().filter(|part| !part.is_main());
+        plan.left_out.extend(others.map(|part| LeftOut { name: part.name(""), why }));
+        Ok(plan)
+    }
+
+    /// The plan of each model that is written, with its place in the output.
+    pub(in crate::files) fn models(&self) -> Vec<(&std::path::Path, &Self)> {
+        match self.parts.is_empty() {
+            true => vec![("".as_ref(), self)],
+            false => self.parts.iter().map(|(path, plan)| (*path, plan)).collect(),
+        }
+    }
+}
+
+/// The steps of a part of which nothing is selected.
+fn copied(part: &Part) -> Result<Vec<Step<'_>>> {
+    match part.model.tensors.iter().find(|tensor| tensor.is_quantized()) {
+        Some(tensor) => Err(Error::Refused(format!(
+            "{} is quantized and not selected, but the output could not say how its scales apply; \
+             cast the whole folder to bf16 first",
+            part.name(tensor.name())
+        ))),
+        None => Ok(part.model.tensors.iter().map(|t| Step::new(t, Action::Copy)).collect()),
+    }
+}
