@@ -66,6 +66,8 @@ def check_diffusers(folder: Path) -> None:
             assert_cast(getattr(loaded, part), getattr(original, part), torch.bfloat16)
         image = loaded("a red cat", num_inference_steps=2, output_type="pt").images
         assert image.isfinite().all()
+        narrow = type(plain).from_pretrained(output, dtype=torch.bfloat16)
+        assert narrow.unet.dtype == narrow.text_encoder.dtype == torch.bfloat16
         print("ok diffusers: bf16", *options)
     command = [BINARY, "convert", str(source), str(folder / "refused"), "--to", "fp8-row"]
     assert subprocess.run(command, capture_output=True, check=False).returncode == 1

@@ -42,8 +42,13 @@ impl Part {
 
     /// What the whole calls this part's tensor or file.
     pub fn name(&self, own: &str) -> String {
-        self.path.iter().map(|folder| folder.to_string_lossy() + "/").collect::<String>() + own
+        name_in(&self.path, own)
     }
+}
+
+/// What a whole calls the tensor or file `own` of its part at `place`.
+pub(super) fn name_in(place: &Path, own: &str) -> String {
+    place.iter().map(|folder| folder.to_string_lossy() + "/").collect::<String>() + own
 }
 
 impl Checkpoint {
@@ -79,8 +84,9 @@ impl Checkpoint {
         let mut whole = Self::empty(path, Kind::Folder);
         for place in &contents.models {
             let folder: PathBuf = path.components().chain(place.components()).collect();
-            let part =
-                Part { path: place.clone(), model: Self::open_with(&folder, None, variant)? };
+            let mut model = Self::open_with(&folder, None, variant)?;
+            model.contents.is_pipeline = contents.is_pipeline;
+            let part = Part { path: place.clone(), model };
             let first = whole.shards.len();
             whole.tensors.extend(part.model.tensors.iter().map(|t| t.in_whole(&part, first)));
             whole.shards.extend(part.model.shards.iter().cloned());

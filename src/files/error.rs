@@ -143,6 +143,17 @@ impl Error {
         Self::Invalid { path: path.to_owned(), problem: problem.into() }
     }
 
+    /// Gives the tensor of the part at `place` the name that patterns know it by.
+    pub(super) fn in_part(mut self, place: &Path) -> Self {
+        if let Self::Value { tensor, .. }
+        | Self::Conversion { tensor, .. }
+        | Self::Unscaled { tensor, .. } = &mut self
+        {
+            *tensor = super::checkpoint::name_in(place, tensor);
+        }
+        self
+    }
+
     pub(super) fn conversion(tensor: &str, cause: crate::Error) -> Self {
         Self::Conversion { tensor: tensor.to_owned(), cause }
     }

@@ -107,6 +107,19 @@ fn a_pipeline_is_cast_part_by_part_and_its_configs_gain_no_key() {
 }
 
 #[test]
+fn a_text_encoder_loads_in_the_dtype_that_it_did_and_errors_name_its_part() {
+    let dir = pipeline();
+    for config in [json!({ "model_type": "t5" }), json!({ "model_type": "t5", "dtype": "float32" })]
+    {
+        dir.save_model("in/text_encoder", &config, &named([("w", f32s(&[1], &[1e9]))]), 1);
+        dir.convert("in", "out", &to("bf16 --force")).unwrap();
+        assert_eq!(dir.load("out/text_encoder")["w"].dtype, Dtype::BF16);
+        assert_eq!(dir.json("out/text_encoder/config.json")["dtype"], "float32");
+    }
+    dir.refuses("in", "new", &to("fp16"), "tensor text_encoder/w");
+}
+
+#[test]
 fn a_variant_is_read_on_request_or_alone_and_loses_its_name() {
     let dir = pipeline();
     let input = Checkpoint::open_variant(dir.path("in"), "fp16").unwrap();

@@ -40,6 +40,7 @@ pub struct Contents {
     pub models: Vec<PathBuf>,
     /// The subfolders that a config names, without which the whole does not load.
     pub named: Vec<PathBuf>,
+    /// Whether it is a diffusers pipeline, or a part of one.
     pub is_pipeline: bool,
 }
 

@@ -117,7 +117,7 @@ impl Plan<'_> {
                         finished
                     }
                     None => {
-                        let written = converter.write(shard, &path);
+                        let written = converter.write(shard, &path).map_err(|e| e.in_part(place));
                         let (losses, checksum) =
                             written.inspect_err(|_| drop(fs::remove_file(&path)))?;
                         staging.finish(number, &path, &losses, checksum)?;

@@ -34,7 +34,12 @@ pub fn dense_format(input: &Checkpoint) -> Format {
 }
 
 /// The input's config, changed to describe what `steps` write.
-pub fn updated(config: &Value, steps: &[Step<'_>], scheme: Option<Scheme>) -> Result<Value> {
+pub fn updated(
+    input: &Checkpoint,
+    config: &Value,
+    steps: &[Step<'_>],
+    scheme: Option<Scheme>,
+) -> Result<Value> {
     let mut config = config.as_object().cloned().unwrap_or_default();
     // A cast to fp8 leaves the dtype alone: loaders widen the weights to it.
     let dtype = commonest(steps.iter().map(|step| (step.arrays[0].format, step.tensor.elements())));
@@ -45,9 +50,11 @@ pub fn updated(config: &Value, steps: &[Step<'_>], scheme: Option<Scheme>) -> Re
     // Other libraries pass every key to a constructor, which fails on one that it does not know.
     let takes_dtype = config.contains_key("model_type") && !config.contains_key("_class_name");
     if takes_dtype && dtype.is_some() && !DTYPE_KEYS.iter().any(|key| config.contains_key(*key)) {
-        config.insert(DTYPE_KEYS[0].to_owned(), Value::Null);
+        config.insert(DTYPE_KEYS[0].to_owned(), dense_format(input).to_string().into());
     }
-    make_dense(&mut config, dtype);
+    // By default diffusers loads its own parts in float32, and a text encoder in its config's
+    // dtype. A pipeline runs only if they agree, so its parts load as they did before.
+    make_dense(&mut config, dtype.filter(|_| !input.contents.is_pipeline));
     if let Some(scheme) = scheme {
         config.insert("quantization_config".to_owned(), quantization::config(scheme, steps)?);
     }

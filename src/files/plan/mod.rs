@@ -235,7 +235,7 @@ impl<'a> Plan<'a> {
         }
         if let Some(config) = &folder.config {
             let scheme = self.steps.iter().find_map(Step::scheme);
-            let config = config::updated(config, &self.steps, scheme)?;
+            let config = config::updated(input, config, &self.steps, scheme)?;
             self.texts.push((CONFIG.to_owned(), json::pretty(&config)));
         }
         if let Some((name, metadata)) = &folder.index {

@@ -60,9 +60,10 @@ impl<'a> Plan<'a> {
                     unselected.push(error);
                     (copied(part)?, Vec::new())
                 }
-                selection => selection?,
+                selection => selection.map_err(|error| error.in_part(path))?,
             };
-            let plan = Self::of_model(model, whole.destination.clone(), options, selection)?;
+            let plan = Self::of_model(model, whole.destination.clone(), options, selection)
+                .map_err(|error| error.in_part(path))?;
             let renamed = |left: &LeftOut| LeftOut { name: part.name(&left.name), ..*left };
             whole.left_out.extend(plan.left_out.iter().map(renamed));
             if part.is_main() {
