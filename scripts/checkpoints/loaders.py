@@ -30,7 +30,13 @@ MODELS: dict[str, tuple[str, Any, dict[str, int]]] = {
     "experts": ("qwen3_moe", torch.bfloat16, {}),
     "ragged-experts": ("qwen3_moe", torch.bfloat16, {"moe_intermediate_size": 192}),
 }
-PARTS_OF_EXPERTS = ["*.experts.*", "*.1.mlp.experts.*", "*.experts.*.down_proj.*", "*.experts.1.*"]
+PARTS_OF_EXPERTS = [
+    "*.experts.*",
+    "*.1.mlp.experts.*",
+    "*.experts.*.down_proj.*",
+    "*.experts.1.*",
+    "*.experts.*.gate_proj.*",
+]
 CASES = [
     *((model, scheme) for model in ("dense", "experts") for scheme in SCHEMES),
     *(("fp16", scheme) for scheme in ("fp8-row", "mxfp8", "mxfp4", "nvfp4")),
@@ -66,7 +72,7 @@ def observe(folder: Path, source: Path) -> dict[str, str]:
     try:
         vllm_selection.check(folder)
         vllm = "runs"
-    except (AssertionError, KeyError, NotImplementedError, RuntimeError, ValueError):
+    except (AssertionError, AttributeError, KeyError, RuntimeError, ValueError):
         vllm = "fails"
     return {"transformers": in_transformers(folder, twin), "vllm": vllm}
 
@@ -103,7 +109,7 @@ def check(source: Path, words: str) -> tuple[bool, str]:
         agrees &= not wrong
         lines.append(" ".join([*only, f"{seen}", *([f"but it said {said}"] if wrong else [])]))
         # The choice of a loader changes what is written only for experts in these schemes.
-        if not only and scheme != "fp8-tensor":
+        if not only and (scheme != "fp8-tensor" or "experts" not in source.name):
             break
     if not lines:
         assemble(source, output, scheme, options)

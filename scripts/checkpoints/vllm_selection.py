@@ -28,6 +28,7 @@ CLASSES = ("Base", "Method", "Config", "Attention", "Experts", "Embedding", "Hea
 
 class Anything:
     packed_modules_mapping = FUSED
+    moe = MagicMock()
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         pass

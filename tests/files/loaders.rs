@@ -55,6 +55,9 @@ fn each_loader_gets_its_verdict() {
         (&half, "dense", "fp8-row", [Runs, Runs]),
         (&whole, "moe", "fp8-tensor", [Runs, Runs]),
         (&whole, "moe", "fp8-block", [Fails, Runs]),
+        (&whole, "moe", "nvfp4 !*.experts.*", [Fails, Runs]),
+        (&whole, "moe", "fp8-row !*.experts.*", [Runs, Runs]),
+        (&whole, "moe", "fp8-tensor --for=transformers", [Runs, Fails]),
         (&whole, "moe", "mxfp8", [Fails, Runs]),
         (&whole, "moe", "nvfp4 --for=vllm", [Garbage, Runs]),
         (&whole, "moe", "nvfp4 --for=transformers", [Runs, Runs]),
@@ -77,6 +80,7 @@ fn a_refusal_names_what_works() {
         ("moe", "mxfp8 --for=transformers", "--for vllm"),
         ("moe", "fp8-row !*.experts.1.*", "all of a layer's experts or none"),
         ("moe", "fp8-row !*.down_proj.* --for=vllm", "only some of an expert's matrices"),
+        ("moe", "mxfp4 !*.down_proj.*", "drops the dense matrices"),
         ("dense", "fp8-group --for=vllm", "vLLM will not run it"),
     ] {
         dir.refuses(input, "out", &to(options), reason);

@@ -18,7 +18,7 @@ pub struct Written<'a> {
     format: Format,
     scheme: Option<Scheme>,
     storage: Option<Storage>,
-    has_unit_scale: bool,
+    adjustment: Option<Adjustment>,
 }
 
 impl<'a> Written<'a> {
@@ -32,8 +32,12 @@ impl<'a> Written<'a> {
             format: step.arrays[0].format,
             scheme,
             storage: scheme.and_then(Storage::of),
-            has_unit_scale: adjustment == Some(Adjustment::UnitGlobalScale),
+            adjustment,
         }
+    }
+
+    fn has_unit_scale(&self) -> bool {
+        self.adjustment == Some(Adjustment::UnitGlobalScale)
     }
 
     fn is_ragged(&self) -> bool {
@@ -82,11 +86,18 @@ impl<'a> Model<'a> {
             }),
             When::NotExpert => first(&|w| !is_expert(w)),
             When::Expert => first(&is_expert),
-            When::ExpertWithGlobalScale => first(&|w| is_expert(w) && !w.has_unit_scale),
+            When::ExpertWithOneScale => {
+                first(&|w| is_expert(w) && w.adjustment != Some(Adjustment::RepeatedScale))
+            }
+            When::ExpertWithGlobalScale => first(&|w| is_expert(w) && !w.has_unit_scale()),
             When::ExpertWithUnitScaleInFloat16 => {
-                first(&|w| w.has_unit_scale && self.dtype == Format::FLOAT16)
+                first(&|w| w.has_unit_scale() && self.dtype == Format::FLOAT16)
             }
             When::ExpertBesideRaggedRows => first(&Written::is_ragged).and(first(&is_expert)),
+            When::BesideDenseExperts => {
+                let dense = self.tensors.iter().find(|w| is_expert(w) && w.scheme.is_none());
+                first(&|_| true).and(dense.map(|w| w.tensor))
+            }
             When::MixedFusedLayers => first(&self.mixed(linear::fused_group)),
             When::MixedExpertMatrices => first(&self.mixed(|t| Some(linear::expert(t)?.0))),
             When::MixedExperts => first(&self.mixed(linear::expert)),

@@ -34,12 +34,16 @@ pub enum When {
     /// It is not an expert's.
     NotExpert,
     Expert,
+    /// It is an expert's, and its scale is not repeated for each row.
+    ExpertWithOneScale,
     /// It is an expert's, with a global scale of its own.
     ExpertWithGlobalScale,
     /// It is an expert's, with a global scale of 1, and the model computes in float16.
     ExpertWithUnitScaleInFloat16,
     /// It is an expert's, and some layer's rows end in part of a block.
     ExpertBesideRaggedRows,
+    /// Some expert of the model is not quantized.
+    BesideDenseExperts,
     /// Another matrix of its layer's experts is stored in another way.
     MixedExpertMatrices,
     /// The same matrix of another expert in its layer is stored in another way.
@@ -113,9 +117,25 @@ pub const RULES: &[Rule] = &[
         loaders: &[Transformers],
         storages: &[Fp8Tensor, Fp8Row, Mxfp4, Nvfp4],
         when: When::MixedExperts,
-        outcome: Fails,
+        outcome: Garbage,
         why: "it stacks a layer's experts, and only some are quantized",
         cure: WHOLE_EXPERTS,
+    },
+    Rule {
+        loaders: &[Transformers],
+        storages: &[Mxfp4, Nvfp4],
+        when: When::MixedExpertMatrices,
+        outcome: Garbage,
+        why: "it drops the dense matrices of 4-bit experts",
+        cure: WHOLE_EXPERTS,
+    },
+    Rule {
+        loaders: &[Transformers],
+        storages: &[Mxfp4, Nvfp4],
+        when: When::BesideDenseExperts,
+        outcome: Fails,
+        why: "it takes all the experts of a 4-bit model to be quantized",
+        cure: Some("select the experts too"),
     },
     Rule {
         loaders: &[Transformers],
@@ -131,6 +151,14 @@ pub const RULES: &[Rule] = &[
         when: When::Always,
         outcome: Fails,
         why: "it has no fp8 scheme with float scales by group",
+        cure: None,
+    },
+    Rule {
+        loaders: &[Vllm],
+        storages: &[Fp8Tensor],
+        when: When::ExpertWithOneScale,
+        outcome: Fails,
+        why: "its fp8 experts take activations by token only with a scale for each row",
         cure: None,
     },
     Rule {
