@@ -36,7 +36,8 @@ def main(program: str, folder: Path, scratch: Path) -> None:
         return output
 
     def weights(*shape: int) -> np.ndarray:
-        return random.normal(0, 0.02, shape).astype(np.float32)
+        values: np.ndarray = random.normal(0, 0.02, shape)
+        return values.astype(np.float32)
 
     random = np.random.default_rng(0)
     tensors = {scheme: weights(3, 160) for scheme in SCHEMES}

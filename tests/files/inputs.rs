@@ -88,3 +88,30 @@ fn an_index_is_taken_as_loaders_take_it() {
     assert_eq!(dir.load("new"), merged);
     assert!(!dir.path("new").join(INDEX).exists());
 }
+
+#[test]
+fn weights_are_found_wherever_transformers_finds_them() {
+    let (wanted, other) = (named([("w", f32s(&[1], &[1.0]))]), named([("w", f32s(&[1], &[2.0]))]));
+    let index = json!({ "weight_map": { "w": "deep/a.safetensors" } }).to_string();
+    for (named, file) in [
+        (Some("model.v2.safetensors"), "model.v2.safetensors"),
+        (Some("own.safetensors.index.json"), "deep/a.safetensors"),
+        (None, "deep/a.safetensors"),
+        (None, "best-of-n.safetensors"),
+    ] {
+        let dir = Scratch::new();
+        dir.write("in/config.json", json!({ "transformers_weights": named }).to_string());
+        dir.save(&format!("in/{file}"), &wanted);
+        if named.is_some() {
+            dir.save("in/model.safetensors", &other);
+        }
+        if file.contains('/') {
+            dir.write(&format!("in/{}", named.unwrap_or(INDEX)), &index);
+        }
+        dir.convert("in", "out", &to("f32")).unwrap();
+        assert_eq!(dir.load(&format!("out/{file}")), wanted);
+        assert!(!dir.path("out/model.safetensors").exists());
+        dir.convert("out", "again.safetensors", &to("f32")).unwrap();
+        assert_eq!(dir.load("again.safetensors"), wanted);
+    }
+}

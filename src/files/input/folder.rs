@@ -41,6 +41,22 @@ impl Folder {
     /// Opens the model, in `variant` if it has that one.
     pub fn open(path: &Path, variant: Option<&str>) -> Result<(Self, Vec<Shard>, Vec<Stored>)> {
         let mut names = visible_names(path)?;
+        let config = |name: &str| match names.contains(name) {
+            true => {
+                json::read(&path.join(name), json::MAX_TREE).map(|map| Some(Value::Object(map)))
+            }
+            false => Ok(None),
+        };
+        let (config, modelopt_config) = (config(CONFIG)?, config(MODELOPT_CONFIG)?);
+        // Where the config names the weights, transformers looks at no others.
+        let named = config.as_ref().and_then(|config| config["transformers_weights"].as_str());
+        if let Some(named) = named {
+            if !names.contains(named) {
+                let problem = format!("its {CONFIG} names {named}, which is not among its files");
+                return Err(Error::invalid(path, problem));
+            }
+            names.retain(|name| name == named);
+        }
         // An adapter is the model only where it is alone.
         let is_base = |name: &String| {
             let is_pickled = name.starts_with("pytorch_model") && is_weights(name.as_ref());
@@ -50,14 +66,8 @@ impl Folder {
             names.retain(|name| !is_adapter(name));
         }
         let choice = Choice::new(path, names, variant)?;
-        let (names, variant) = (&choice.names, choice.variant.clone());
-        let config = |name: &str| match names.contains(name) {
-            true => {
-                json::read(&path.join(name), json::MAX_TREE).map(|map| Some(Value::Object(map)))
-            }
-            false => Ok(None),
-        };
-        let (config, modelopt_config) = (config(CONFIG)?, config(MODELOPT_CONFIG)?);
+        // A name that the config holds must stay as it is.
+        let variant = choice.variant.clone().filter(|_| named.is_none());
         let mut folder = Self {
             config,
             modelopt_config,
@@ -108,7 +118,7 @@ impl Folder {
                                save the model as safetensors first";
                 Error::invalid(path, problem)
             })?;
-            if name.contains("-of-") && !name.contains("-00001-of-00001") {
+            if is_one_of_several(&name) {
                 return Err(Error::invalid(path, format!("{name} is one shard, and has no index")));
             }
             self.shards.push(name);
@@ -118,4 +128,10 @@ impl Folder {
         self.index = Some((index_name, index.metadata.clone()));
         Ok(Some(index))
     }
+}
+
+/// Whether a file's name numbers it among several shards, as `model-00001-of-00002` does.
+fn is_one_of_several(name: &str) -> bool {
+    let count = name.rsplit_once("-of-").and_then(|(_, rest)| rest.split('.').next());
+    count.and_then(|count| count.parse::<u64>().ok()).is_some_and(|count| count > 1)
 }

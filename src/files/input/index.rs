@@ -5,6 +5,7 @@ use std::path::{Component, Path};
 
 use serde_json::{Map, Value, value::RawValue};
 
+use super::CONFIG;
 use crate::files::error::{Error, Result};
 use crate::files::json::{self, Entries};
 use crate::files::safetensors::MAX_HEADER;
@@ -53,6 +54,12 @@ impl Index {
         if let Some(shard) = shards.iter().find(is_other) {
             return Err(invalid(format!("it points at {shard}, which is not safetensors")));
         }
+        let is_of_part = |shard: &&String| {
+            shard.contains('/') && folder.join(shard).with_file_name(CONFIG).exists()
+        };
+        if let Some(shard) = shards.iter().find(is_of_part) {
+            return Err(invalid(format!("it points at {shard}, which has a {CONFIG} of its own")));
+        }
         if shards.is_empty() {
             return Err(invalid("it lists no tensor".into()));
         }
@@ -89,7 +96,7 @@ fn plain(shard: &str) -> &str {
 }
 
 /// Whether a relative path cannot leave its folder, on any system.
-pub fn stays_inside(name: &str) -> bool {
-    !name.contains(['/', '\\', ':'])
+fn stays_inside(name: &str) -> bool {
+    !name.contains(['\\', ':'])
         && Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
 }

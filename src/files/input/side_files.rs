@@ -35,7 +35,13 @@ const WEIGHTS: &[&str] = &[
     "nemo",
 ];
 const TEXTS: &[&str] = &["json", "txt", "model", "jinja", "tiktoken", "md", "py"];
-const QUANTIZER_FILES: &[&str] = &[MODELOPT_CONFIG, "quantize_config.json", "recipe.yaml"];
+const QUANTIZER_FILES: &[&str] = &[
+    MODELOPT_CONFIG,
+    "quantize_config.json",
+    "quantization_config.json",
+    "quant_config.json",
+    "recipe.yaml",
+];
 const MAX_BYTES: u64 = 256 << 20;
 pub const MAX_DEPTH: usize = 8;
 
