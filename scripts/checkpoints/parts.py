@@ -20,6 +20,12 @@ def assert_cast(got: Any, original: Any, dtype: torch.dtype) -> None:
         assert torch.equal(found[name].float(), value.to(dtype).float()), name
 
 
+def assert_refused(source: Path, to: str) -> None:
+    command = [BINARY, "convert", str(source), f"{source}-refused", "--to", to]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 1 and "cannot quantize" in done.stderr, done.stderr
+
+
 def tokenizer() -> Any:
     from tokenizers import Tokenizer, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast
@@ -69,8 +75,7 @@ def check_diffusers(folder: Path) -> None:
         narrow = type(plain).from_pretrained(output, dtype=torch.bfloat16)
         assert narrow.unet.dtype == narrow.text_encoder.dtype == torch.bfloat16
         print("ok diffusers: bf16", *options)
-    command = [BINARY, "convert", str(source), str(folder / "refused"), "--to", "fp8-row"]
-    assert subprocess.run(command, capture_output=True, check=False).returncode == 1
+    assert_refused(source, "fp8-row")
     print("ok diffusers: fp8-row is refused")
 
 
@@ -79,7 +84,7 @@ def check_sentence_transformers(folder: Path) -> None:
     from sentence_transformers import models  # type: ignore[attr-defined,unused-ignore]
 
     load: Any = sentence_transformers.SentenceTransformer
-    base, source, output, twin = (folder / n for n in ["base", "st", "st-out", "st-twin"])
+    base, source, output, quantized = (folder / n for n in ["base", "st", "st-out", "st-fp8"])
     tiny_model("qwen3").model.float().save_pretrained(base)
     tokenizer().save_pretrained(base)
     layers = [models.Pooling(256), models.Dense(256, 64), models.Dense(64, 32), models.Normalize()]
@@ -98,11 +103,15 @@ def check_sentence_transformers(folder: Path) -> None:
     similarity = float(embed(output) @ embed(source))
     assert similarity > 0.99, similarity
     print(f"ok sentence-transformers: bf16, cosine {similarity:.4f} with the original")
-    convert(output, folder / "st-fp8", "fp8-row")
-    convert(folder / "st-fp8", twin, "bf16")
-    similarity = float(embed(folder / "st-fp8") @ embed(twin))
-    assert similarity > 0.99, similarity
-    print(f"ok sentence-transformers: fp8-row, cosine {similarity:.4f} with its dequantized twin")
+    assert_refused(output, "fp8-row")
+    convert(output, quantized, "fp8-row", "--for", "transformers")
+    try:
+        embed(quantized)
+    except RuntimeError as error:
+        assert "Float8" in str(error), error
+    else:
+        raise AssertionError("sentence-transformers runs fp8-row, so it need not be refused")
+    print("ok sentence-transformers: fp8-row is refused, and would fail there")
 
 
 def check_peft(folder: Path) -> None:

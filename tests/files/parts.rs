@@ -61,11 +61,17 @@ fn an_embedding_model_keeps_every_module() {
     assert_eq!(dir.snapshot("out/3_Dense"), dir.snapshot("in/3_Dense"));
     assert!(dir.path("out/1_Pooling").exists() && !dir.path("out/checkpoint-500").exists());
 
-    dir.convert("in", "out", &to("fp8-row --force")).unwrap();
+    dir.refuses("in", "new", &to("fp8-row"), "sentence-transformers is not known");
+    let alone = |words| {
+        let mut options = to(words);
+        options.loader = Some(files::Loader::Transformers);
+        options
+    };
+    dir.convert("in", "out", &alone("fp8-row --force")).unwrap();
     assert!(dir.json("out/config.json")["quantization_config"].is_object());
     assert_eq!(dir.load("out/2_Dense"), matrix("linear.weight", 1));
-    dir.refuses("in", "new", &to("fp8-row 2_Dense/linear.weight"), "not in the folder's main");
-    dir.refuses("in", "new", &to("fp8-row 2_Dense/*"), "no tensor is selected");
+    dir.refuses("in", "new", &alone("fp8-row 2_Dense/linear.weight"), "not in the folder's main");
+    dir.refuses("in", "new", &alone("fp8-row 2_Dense/*"), "no tensor is selected");
     dir.convert("in", "one.safetensors", &to("bf16")).unwrap();
     assert_eq!(dir.load("one.safetensors"), llama(128).1);
 }

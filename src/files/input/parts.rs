@@ -42,6 +42,8 @@ pub struct Contents {
     pub named: Vec<PathBuf>,
     /// Whether it is a diffusers pipeline, or a part of one.
     pub is_pipeline: bool,
+    /// Whether it is a model of sentence-transformers.
+    pub has_modules: bool,
 }
 
 impl Contents {
@@ -49,7 +51,8 @@ impl Contents {
         let names = visible_names(root)?;
         let is_pipeline = PIPELINE_INDEXES.iter().any(|index| names.contains(*index));
         let named = named_folders(root, &names)?;
-        let mut contents = Self { models: Vec::new(), named, is_pipeline };
+        let mut contents =
+            Self { models: Vec::new(), named, is_pipeline, has_modules: names.contains(MODULES) };
         contents.search(root, Path::new(""), &names)?;
         let has_own = names.iter().any(|name| is_weights(name.as_ref()) && !is_adapter(name));
         let has_named = contents.models.iter().any(|model| contents.is_needed(model));

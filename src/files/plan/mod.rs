@@ -142,6 +142,9 @@ impl<'a> Plan<'a> {
     /// if a loader would misread the output, or none would run the folder.
     pub fn new(input: &'a Checkpoint, output: impl AsRef<Path>, options: &Options) -> Result<Self> {
         let destination = Destination::new(input, output.as_ref(), options.force)?;
+        if destination.kind == Kind::Folder {
+            parts::check_library(input, options)?;
+        }
         let mut plan = if input.parts.is_empty() {
             let picks = options.patterns.pick(input.tensors.iter().map(Tensor::name))?;
             let selection = select::select(input, options, destination.kind, picks)?;

@@ -7,6 +7,30 @@ use crate::files::error::{Error, Result};
 use crate::files::output::Destination;
 use crate::files::{Checkpoint, Tensor};
 
+fn quantizes(options: &Options) -> bool {
+    matches!(options.target, Target::Scheme(_)) && !options.fake_quant
+}
+
+/// Fails if the library that loads the whole folder would not run the output.
+pub fn check_library(input: &Checkpoint, options: &Options) -> Result<()> {
+    let (shown, has_main) = (input.path.display(), input.main_model().is_some());
+    if let (Some(loader), false) = (options.loader, has_main) {
+        return Err(Error::Usage(format!("{loader} loads one model, and {shown} holds several")));
+    }
+    let is_for_modules = input.contents.has_modules && options.loader.is_none();
+    if !quantizes(options) || (has_main && !is_for_modules) {
+        return Ok(());
+    }
+    // sentence-transformers calls `forward` itself, past the hook that dequantizes the weights.
+    let library = if input.contents.is_pipeline { "diffusers" } else { "sentence-transformers" };
+    let or = if has_main { ", or write it for one loader alone with --for" } else { "" };
+    Err(Error::Refused(format!(
+        "cannot quantize {shown}: {library} is not known to run it in {}; cast it to bf16 or \
+         fp16, or use --fake-quant{or}",
+        options.target
+    )))
+}
+
 impl<'a> Plan<'a> {
     /// Plans each of the input's parts, and lists all their steps under the whole's names.
     pub(super) fn of_parts(
@@ -14,23 +38,6 @@ impl<'a> Plan<'a> {
         destination: Destination,
         options: &Options,
     ) -> Result<Self> {
-        let quantizes = matches!(options.target, Target::Scheme(_)) && !options.fake_quant;
-        if quantizes && input.main_model().is_none() {
-            let loader =
-                if input.contents.is_pipeline { "diffusers" } else { "sentence-transformers" };
-            return Err(Error::Refused(format!(
-                "cannot quantize {}: its models are in subfolders, and {loader} is not known to \
-                 load those in {}; cast it to bf16 or fp16, or use --fake-quant",
-                input.path.display(),
-                options.target
-            )));
-        }
-        if let (Some(loader), None) = (options.loader, input.main_model()) {
-            let shown = input.path.display();
-            return Err(Error::Usage(format!(
-                "{loader} loads one model, and {shown} holds several"
-            )));
-        }
         let mut picks = options.patterns.pick(input.tensors.iter().map(Tensor::name))?.into_iter();
         let mut whole = Self::unplanned(input, destination, options);
         let mut unselected = Vec::new();
@@ -40,7 +47,7 @@ impl<'a> Plan<'a> {
                 &Options { loader: options.loader.filter(|_| part.is_main()), ..options.clone() };
             let mut picks: Vec<_> = picks.by_ref().take(model.tensors.len()).collect();
             // A module's own class loads it, and knows no scales.
-            let stays_dense = quantizes && !part.is_main();
+            let stays_dense = quantizes(options) && !part.is_main();
             if stays_dense && let Some(at) = picks.iter().position(|&pick| pick == Pick::Named) {
                 return Err(Error::Refused(format!(
                     "no loader takes {} quantized, as it is not in the folder's main model",
