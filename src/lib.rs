@@ -29,46 +29,33 @@
 #[cfg(target_endian = "big")]
 compile_error!("narrowcast reads typed slices as little-endian codes");
 
-mod compare;
+mod check;
 mod cpu;
-mod device;
-mod error;
 #[cfg(feature = "files")]
 pub mod files;
-mod format;
 #[cfg(feature = "gpu")]
 mod gpu;
-mod job;
-mod losses;
 mod number;
-mod operation;
-mod packing;
-mod random;
 pub mod reference;
+mod run;
 pub mod selftest;
-mod values;
-mod verbs;
+mod spec;
 pub mod wgsl;
 
+pub use check::Check;
 pub use cpu::amax;
-pub use device::{Check, Device};
-pub use error::{Error, Result};
-pub use format::{
-    Block, Cast, FloatFormat, Format, IntegerFormat, MxRule, Overflow, Rounding, Scale, Scaling,
-    Scheme, Shape, Specials, Target,
-};
 #[cfg(feature = "gpu")]
 pub use gpu::{Buffers, Gpu, Prepared};
 pub use half;
-pub use job::Job;
-pub use losses::Losses;
 pub use number::*;
-pub use operation::Operation;
-pub use values::{Element, Quantized, Values, ValuesMut};
+pub use run::*;
+pub use spec::{
+    Block, Cast, Element, Error, FloatFormat, Format, IntegerFormat, Job, Losses, MxRule,
+    Operation, Overflow, Quantized, Result, Rounding, Scale, Scales, Scaling, Scheme, Shape,
+    Specials, Target, Values, ValuesMut,
+};
 #[cfg(feature = "gpu")]
 pub use wgpu;
-
-verbs::verbs!(cpu::run);
 
 /// Compiles and runs the examples in the manual.
 #[cfg(all(doctest, feature = "gpu"))]

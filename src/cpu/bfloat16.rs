@@ -6,7 +6,7 @@ use super::edges::{AT_RANDOM, BY_THRESHOLD, Method, NOTHING, TO_EVEN, method, nu
 use super::simd::specialized;
 use super::tiles::Tile;
 use super::vector::{Flags, Layout, STEP, TileScales, in_steps, steps, with_vectors, write_pair};
-use crate::{Losses, Rounding};
+use crate::spec::{Losses, Rounding};
 
 /// The code of the largest value.
 const LARGEST: u16 = 0x7F7F;

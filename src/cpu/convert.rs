@@ -5,8 +5,7 @@ use super::narrower::Narrower;
 use super::pack::add_imaginary;
 use super::tiles::{Tile, there_and_back, width};
 use super::{bfloat16, decode, encode, machine, wide};
-use crate::format::Kind;
-use crate::{Cast, FloatFormat, Format, IntegerFormat, Losses, Overflow, Rounding};
+use crate::spec::{Cast, FloatFormat, Format, IntegerFormat, Kind, Losses, Overflow, Rounding};
 
 /// Converts a tile of the real format `from`.
 #[inline(always)]

@@ -10,7 +10,7 @@ use super::tiles::{Tile, width};
 use super::vector::TileScales;
 use super::wide::{self, Unpacked};
 use super::{bfloat16, float16};
-use crate::{Cast, FloatFormat, Format, Losses, Overflow};
+use crate::spec::{Cast, FloatFormat, Format, Losses, Overflow};
 
 /// Decodes to float32, and says whether all values are finite. A NaN loses its payload.
 #[inline]

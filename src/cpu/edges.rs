@@ -1,7 +1,7 @@
 //! What the loops share about rounding, and what a float format writes for the values that
 //! rounding does not settle.
 
-use crate::{FloatFormat, Losses, Overflow, Rounding};
+use crate::spec::{FloatFormat, Losses, Overflow, Rounding};
 
 pub(super) const NOTHING: Losses = Losses { overflowed: 0, became_zero: 0, nan: 0, undefined: 0 };
 

@@ -11,7 +11,7 @@ use super::simd::{load, specialized, store, vectorized, words, words_mut};
 use super::tiles::{Tile, width};
 use super::vector::TileScales;
 use super::{bfloat16, float16};
-use crate::{Cast, FloatFormat, Format, Losses, Overflow, Rounding, Scaling, Scheme};
+use crate::spec::{Cast, FloatFormat, Format, Losses, Overflow, Rounding, Scaling, Scheme};
 
 /// The quick loop for any mode, to codes of `OUT` bytes. If `SCALED`, it clamps.
 fn quickly<const OUT: usize, const SCALED: bool, const RANDOM: bool>(

@@ -8,8 +8,7 @@ use super::lane::power_of_two;
 use super::simd::specialized;
 use super::tiles::Tile;
 use super::vector::{Flags, Layout, TileScales, in_steps, steps, with_vectors, write_pair};
-use crate::Format;
-use crate::format::Kind;
+use crate::spec::{Format, Kind};
 
 #[derive(Clone, Copy)]
 pub(super) struct Expander {

@@ -3,7 +3,7 @@
 //! The kernels are plain loops over these functions, which the compiler turns into SIMD.
 
 use super::edges::{Edges, Lane, keeps_infinity, nudge};
-use crate::{FloatFormat, Overflow, Rounding, Specials};
+use crate::spec::{FloatFormat, Overflow, Rounding, Specials};
 
 pub(super) const SIGN: u32 = 0x8000_0000;
 pub(super) const INFINITY: u32 = 0x7F80_0000;
@@ -180,7 +180,7 @@ impl Encoder {
         const fn clamp_to(code: u32) -> Edges {
             Edges { overflow: code as u64, infinity: code as u64, nan: 0 }
         }
-        let float32 = crate::Format::FLOAT32.as_narrow().unwrap();
+        let float32 = crate::spec::Format::FLOAT32.as_narrow().unwrap();
         Self {
             least_field: 127 + bits,
             cut: 23 - bits,

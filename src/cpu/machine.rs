@@ -9,7 +9,9 @@ use super::edges::{AT_RANDOM, BY_THRESHOLD, Method, NOTHING, TO_EVEN, is_outward
 use super::lane::{INFINITY, NAN, SIGN, max, pick};
 use super::simd::{specialized, vectorized, words, words_mut};
 use super::tiles::{Tile, width};
-use crate::{Cast, Element, FloatFormat, IntegerFormat, Losses, Overflow, Rounding, Specials};
+use crate::spec::{
+    Cast, Element, FloatFormat, IntegerFormat, Losses, Overflow, Rounding, Specials,
+};
 
 /// Compiles `$body` for each listed case of `$value`, with the types that go with it.
 macro_rules! typed {

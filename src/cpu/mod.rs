@@ -26,11 +26,11 @@ pub(crate) use lane::{decode_scalar, encode_scalar};
 
 use self::convert::{convert, round_trip};
 use self::tiles::{Piece, Tile};
-use crate::operation::Verb;
-use crate::{Job, Losses, Operation, Result, Scheme, Shape, Values};
+use crate::reference::guarded;
+use crate::spec::{Job, Losses, Operation, Result, Scheme, Shape, Values, Verb};
 
 pub(crate) fn run(job: Job<'_>) -> Result<Losses> {
-    job.run(execute)
+    guarded(job, execute, |job| Ok(execute(job)))
 }
 
 /// Does the job's work. An element with no result gets code 0, and is counted.

@@ -10,8 +10,7 @@ use super::tiles::Tile;
 use super::vector::{
     Flags, Layout, Pair, STEP, TileScales, in_steps, prefetch, steps, with_vectors,
 };
-use crate::format::Kind;
-use crate::{Format, Losses, Rounding, Specials};
+use crate::spec::{Format, Kind, Losses, Rounding, Specials};
 
 /// How a code shows its sign. It is a number because a const parameter cannot be an enum.
 type Signs = u8;

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use crate::Losses;
+use crate::spec::Losses;
 
 /// Fewer elements than this take less time than waking a thread for them.
 const PER_THREAD: usize = 1 << 17;

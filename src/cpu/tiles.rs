@@ -5,9 +5,7 @@ use std::ops::Range;
 use super::pack::{SLACK, pack, unpack};
 use super::scratch::{Spare, TILE, take};
 use super::simd::vectorized;
-use crate::operation::Verb;
-use crate::random::Key;
-use crate::{Format, Losses, Operation, Rounding};
+use crate::spec::{Format, Key, Losses, Operation, Rounding, Verb};
 
 /// The bytes that a code has in a tile.
 #[inline(always)]

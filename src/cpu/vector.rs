@@ -7,7 +7,7 @@ use fearless_simd::{Simd, f32x16, prelude::*, u8x64, u16x32, u32x16, u64x8};
 
 use super::scratch::{Spare, take};
 use super::tiles::Tile;
-use crate::Losses;
+use crate::spec::Losses;
 
 pub(super) const STEP: usize = 32;
 

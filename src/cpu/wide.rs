@@ -5,8 +5,9 @@
 use super::edges::{Edges, Lane, keeps_infinity, nudge};
 use super::simd::specialized;
 use super::tiles::{Tile, width};
-use crate::format::Kind;
-use crate::{Cast, FloatFormat, Format, IntegerFormat, Losses, Overflow, Rounding, Specials};
+use crate::spec::{
+    Cast, FloatFormat, Format, IntegerFormat, Kind, Losses, Overflow, Rounding, Specials,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Class {

@@ -6,7 +6,7 @@ use super::error::{Error, Result};
 use super::input::{self, Contents, Folder, Shard};
 use super::layouts::{self, Scaled};
 use super::stored::{Kind, MAX_TENSORS, Stored};
-use crate::{Format, Shape};
+use crate::spec::{Format, Shape};
 
 /// A safetensors, npy or raw file, or a model folder, whose headers have been read and checked.
 #[derive(Debug)]

@@ -6,7 +6,8 @@ use super::error::{Error, Result};
 use super::stored::Kind;
 use super::stream::{Piece, Pipeline, Worker};
 use super::{Checkpoint, Patterns, Progress, Tensor};
-use crate::{Block, Device};
+use crate::run::Device;
+use crate::spec::Block;
 
 /// How far some values are from the originals. A complex number's parts count separately.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

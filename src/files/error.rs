@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{borrow::Cow, fmt, io};
 
-use crate::Format;
+use crate::spec::Format;
 
 /// The result of a fallible call on files.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -74,7 +74,7 @@ pub enum Error {
         /// The tensor being converted.
         tensor: String,
         /// The device's error.
-        cause: crate::Error,
+        cause: crate::spec::Error,
     },
     /// [`Progress::should_stop`](super::Progress::should_stop) said so.
     Interrupted,
@@ -154,7 +154,7 @@ impl Error {
         self
     }
 
-    pub(super) fn conversion(tensor: &str, cause: crate::Error) -> Self {
+    pub(super) fn conversion(tensor: &str, cause: crate::spec::Error) -> Self {
         Self::Conversion { tensor: tensor.to_owned(), cause }
     }
 }

@@ -6,7 +6,8 @@ use super::error::{Error, Result};
 use super::plan::Pick;
 use super::stream::{Maxima, Piece, Pipeline, Survey, Worker, survey};
 use super::{Checkpoint, Difference, Patterns, Progress, Tensor};
-use crate::{Block, Cast, Device, Format, Losses, Overflow, Target};
+use crate::run::Device;
+use crate::spec::{Block, Cast, Format, Losses, Overflow, Target};
 
 /// Where some values lie. A complex number's parts count separately.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -206,7 +207,7 @@ fn attempt(
     piece: Piece,
     maxima: Option<&Maxima>,
     numbers: &[f64],
-) -> crate::Result<Losses> {
+) -> crate::spec::Result<Losses> {
     let cast = match target {
         Target::Cast(cast) => cast,
         Target::Scheme(scheme) => {
@@ -220,7 +221,7 @@ fn attempt(
     let cast = Cast { format, ..cast }.overflow(policy).first_index(piece.start());
     match worker.cast(cast) {
         // What has no value in the target is tried as zero, so that the rest is still measured.
-        Err(crate::Error::NoResult { .. }) => {
+        Err(crate::spec::Error::NoResult { .. }) => {
             let lost = numbers.iter().filter(|number| !number.is_finite()).count() as u64;
             let nan = numbers.iter().filter(|number| number.is_nan()).count() as u64;
             let finite =

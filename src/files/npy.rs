@@ -4,7 +4,7 @@ use std::{io::Read, path::Path};
 
 use super::error::{Context, Error, Result};
 use super::stored::{self, Encoding, MAX_AXES, Stored};
-use crate::Format;
+use crate::spec::Format;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER: u64 = 65_535;

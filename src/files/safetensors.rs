@@ -7,7 +7,7 @@ use serde::de::{self, Deserializer, MapAccess, Visitor};
 use super::error::{Context, Error, Result};
 use super::json::{self, Axes, Entries, push_json};
 use super::stored::{self, MAX_TENSORS, Metadata, Stored};
-use crate::Format;
+use crate::spec::Format;
 
 /// The format's own limit.
 pub const MAX_HEADER: u64 = 100_000_000;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::Format;
+use crate::spec::Format;
 
 /// The most tensors in a checkpoint.
 pub const MAX_TENSORS: usize = 1_000_000;

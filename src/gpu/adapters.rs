@@ -6,7 +6,7 @@ use futures_intrusive::sync::Mutex;
 use wgpu::{Adapter, AdapterInfo, Backend, DeviceType};
 
 use super::Gpu;
-use crate::{Error, Result};
+use crate::spec::{Error, Result};
 
 #[cfg(target_family = "wasm")]
 const HOW_TO_GET_ONE: &str =

@@ -7,10 +7,10 @@ use super::pieces::{Cutter, Piece};
 use super::transfer::{Cargo, Flight, Haul, Rig, Trip};
 use super::wait::Wait;
 use super::{Gpu, lock};
-use crate::compare::{Answer, compare_amax};
-use crate::job::Scales;
+use crate::check::{Answer, Check, compare_amax};
+use crate::cpu;
+use crate::spec::{Job, Losses, Operation, Result, Scales, Scheme, Shape, Values};
 use crate::wgsl::{Limits, Options, Plan, Role, State};
-use crate::{Check, Job, Losses, Operation, Result, Scale, Scheme, Shape, Values, cpu};
 
 /// Large enough to hide the cost of a submission, and small enough for the steps to overlap.
 const CHUNK_BYTES: u64 = 4 << 20;
@@ -190,7 +190,7 @@ impl Totals {
             (output, scales) = (&gathered.output, &gathered.scales);
         }
         let writes_outer =
-            writes_scales && piece.operation.scheme().is_some_and(|s| s.scale == Scale::Nvfp4);
+            writes_scales && piece.operation.scheme().is_some_and(|s| s.has_tensor_scale());
         let tensor_scale = if writes_outer { haul.state.tensor_scale } else { 1.0 };
         let losses = haul.state.losses();
         if let Some(expected) = expected {

@@ -16,8 +16,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use resident::{Buffers, Prepared};
 
+use crate::check::Check;
+use crate::cpu;
+use crate::reference::guarded_async;
+use crate::spec::{Error, Job, Losses, Result};
 use crate::wgsl::Limits;
-use crate::{Check, Error, Job, Losses, Result};
 use wait::Wait;
 
 /// A GPU, with its compiled kernels and staging buffers. Clones share them, and so can threads.
@@ -110,9 +113,10 @@ impl Gpu {
     }
 
     async fn run_waiting(&self, mut job: Job<'_>, wait: Wait) -> Result<Losses> {
-        job.guard_input()?;
-        let losses = host::execute(self, &mut job, wait, true).await?;
-        job.conclude(losses)
+        guarded_async(&mut job, cpu::execute, |job| async move {
+            (host::execute(self, job, wait, true).await, job)
+        })
+        .await
     }
 
     fn limits(&self) -> Limits {
@@ -143,8 +147,6 @@ impl Gpu {
     pub(crate) fn execute(&self, job: &mut Job<'_>, counts: bool) -> Result<Losses> {
         pollster::block_on(host::execute(self, job, Wait::Block, counts))
     }
-
-    crate::verbs::verbs!(Self::run, self);
 }
 
 impl std::fmt::Debug for Gpu {

@@ -2,10 +2,7 @@
 
 use std::ops::Range;
 
-use crate::job::Scales;
-use crate::operation::Verb;
-use crate::wgsl::Blocks;
-use crate::{Block, Format, Job, Operation, Scale, Scaling};
+use crate::spec::{BlockGrid, Format, Job, Operation, Scales, Scaling, Verb};
 
 /// A stretch of a job's elements that shares no block with the rest, or whose scale is settled.
 #[derive(Clone, Debug)]
@@ -49,7 +46,7 @@ impl Piece {
 #[derive(Clone, Copy)]
 pub(super) struct Cutter {
     operation: Operation,
-    blocks: Blocks,
+    blocks: BlockGrid,
     /// The elements in each piece but the last.
     length: u64,
 }
@@ -58,12 +55,11 @@ impl Cutter {
     /// Aims at `chunk` bytes in each buffer. A piece is longer only if a band of blocks is.
     pub fn new(operation: Operation, chunk: u64) -> Self {
         let scheme = operation.scheme();
-        let blocks =
-            Blocks::new(operation.shape, scheme.map_or(Block::TENSOR, |scheme| scheme.block));
+        let blocks = operation.grid().flattened();
         let widths =
             [operation.input_format(), operation.output_format()].map(Format::storage_bits);
-        let is_nvfp4 = scheme.is_some_and(|scheme| scheme.scale == Scale::Nvfp4);
-        let is_cut_anywhere = blocks.count() == 0 || (blocks.count() == 1 && !is_nvfp4);
+        let has_tensor_scale = scheme.is_some_and(|scheme| scheme.has_tensor_scale());
+        let is_cut_anywhere = blocks.count() == 0 || (blocks.count() == 1 && !has_tensor_scale);
         let (band, scales) = if is_cut_anywhere { (1, 0) } else { blocks.band() };
         let bits = (band * u64::from(widths[0].max(widths[1]))).max(scales * 32);
         // Pieces start on a byte and, where they can, on a whole unit.
@@ -79,7 +75,7 @@ impl Cutter {
         let (Verb::Quantize(scheme) | Verb::FakeQuantize(scheme)) = self.operation.verb else {
             return false;
         };
-        let spans_tensor = self.blocks.count() == 1 || scheme.scale == Scale::Nvfp4;
+        let spans_tensor = self.blocks.count() == 1 || scheme.has_tensor_scale();
         spans_tensor
             && scheme.scaling == Scaling::Dynamic
             && self.length < self.operation.elements()
@@ -95,7 +91,7 @@ impl Cutter {
         let len = self.operation.elements();
         (0..len.div_ceil(self.length).max(1)).map(move |nth| {
             let elements = nth * self.length..len.min((nth + 1) * self.length);
-            let (shape, block) = self.blocks.of_stretch(elements.end - elements.start);
+            let BlockGrid { shape, block } = self.blocks.of_stretch(elements.end - elements.start);
             let operation =
                 self.operation.piece(elements.start, shape).map_scheme(|s| s.block(block));
             let blocks = if len == 0 { 0..0 } else { self.blocks.touched_by(&elements) };

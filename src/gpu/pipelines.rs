@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 use wgpu::{BufferBinding, BufferBindingType, BufferUsages};
 
 use super::{Gpu, lock};
-use crate::Result;
+use crate::spec::Result;
 use crate::wgsl::{Binding, Dispatch, Kernel};
 
 const PARAMETER_BYTES: u64 = 64;

@@ -5,9 +5,8 @@ use wgpu::{BufferSlice, BufferUsages};
 use super::Gpu;
 use super::pipelines::{Pipelines, Steps};
 use super::wait::Wait;
-use crate::operation::Verb;
+use crate::spec::{Error, Operation, Result, Scaling, Verb};
 use crate::wgsl::{Options, Plan, Role};
-use crate::{Error, Operation, Result, Scaling};
 
 /// A slice that keeps its buffer alive.
 #[derive(Clone, Debug)]

@@ -6,9 +6,11 @@ use std::sync::{Arc, LazyLock};
 use wgpu::util::DeviceExt;
 
 use super::{Buffers, Gpu, Prepared};
+use crate::check::Check;
+use crate::run::Device;
 use crate::selftest::{Case, suite};
+use crate::spec::{Cast, Error, Format, Job, Operation, Result, Scaling, Scheme, Shape};
 use crate::wgsl::Kernel;
-use crate::{Cast, Check, Device, Error, Format, Job, Operation, Result, Scaling, Scheme, Shape};
 
 /// Rewrites a kernel's text.
 pub(super) type Tamper = Box<dyn Fn(&Kernel, String) -> String + Send + Sync>;

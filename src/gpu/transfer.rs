@@ -7,7 +7,7 @@ use wgpu::{BufferUsages as Usages, MapMode};
 use super::Gpu;
 use super::pipelines::Steps;
 use super::wait::{Mapping, Submission, Wait};
-use crate::Result;
+use crate::spec::Result;
 use crate::wgsl::{Binding, Dispatch, Role, State};
 
 /// Each staging buffer starts with a state, a stamp and the first word of the scratch buffer.

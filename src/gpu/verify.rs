@@ -9,11 +9,10 @@ use wgpu::{BufferUsages, MapMode};
 use super::Gpu;
 use super::pipelines::Pipelines;
 use super::wait::{Mapping, Wait};
-use crate::compare::{Answer, STALE, compare_amax};
-use crate::operation::Verb;
-use crate::selftest::Case;
+use crate::check::{Answer, Case, Check, STALE, compare_amax};
+use crate::cpu;
+use crate::spec::{Error, Losses, Operation, Result, Scaling, Values, Verb};
 use crate::wgsl::{Options, Plan, Role, State};
-use crate::{Check, Error, Losses, Operation, Result, Scale, Scaling, Values, cpu};
 
 /// A scheme's probe runs once with each of these as its seed: see [`Case::new`]. The number is the
 /// amax, where one is given. A cast's probe runs once.
@@ -55,7 +54,7 @@ impl Gpu {
             let written = self.run_round(&round, options, pipelines, wait).await?;
             round.compare(options, &written, || self.name()).map_err(|mut error| {
                 if let Error::Mismatch { probe, .. } = &mut error {
-                    *probe = Some(Box::new(round.probe));
+                    *probe = Some(round.probe.to_string());
                 }
                 error
             })?;
@@ -167,7 +166,7 @@ impl Round {
         expected.losses = counted
             + Losses { overflowed: first, became_zero: first, nan: first, undefined: first };
         let writes_tensor_scale = matches!(self.probe.verb, Verb::Quantize(scheme)
-            if scheme.scale == Scale::Nvfp4 && scheme.scaling != Scaling::Supplied);
+            if scheme.has_tensor_scale() && scheme.scaling != Scaling::Supplied);
         let theirs = Answer {
             output: &output[..expected.output.len()],
             scales: &scales[..expected.scales.len()],

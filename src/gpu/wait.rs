@@ -7,7 +7,7 @@ use futures_intrusive::channel::shared::{OneshotReceiver, OneshotSender, oneshot
 use wgpu::{ErrorFilter, SubmissionIndex};
 
 use super::Gpu;
-use crate::Result;
+use crate::spec::Result;
 
 /// What the calling thread does while the GPU works.
 #[derive(Clone, Copy, PartialEq)]

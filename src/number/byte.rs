@@ -2,7 +2,7 @@
 
 use super::Number;
 use crate::cpu::{decode_scalar, encode_scalar};
-use crate::{Cast, FloatFormat, Overflow, Result};
+use crate::spec::{Cast, FloatFormat, Overflow, Result};
 
 const SIGN: u32 = 1 << 31;
 

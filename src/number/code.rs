@@ -4,7 +4,7 @@ use std::{fmt, num::FpCategory};
 
 use super::{Number, invalid};
 use crate::reference::Exact;
-use crate::{FloatFormat, Format, Result};
+use crate::spec::{FloatFormat, Format, Result};
 
 /// The bits of one element of a real format. [`Cast::encode`](crate::Cast::encode) makes one from
 /// a number. It prints in hexadecimal.

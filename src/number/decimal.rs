@@ -5,7 +5,7 @@ use std::{cmp::Ordering, fmt, str::FromStr};
 use num_bigint::BigUint;
 
 use super::{Number, invalid};
-use crate::{Error, Result};
+use crate::spec::{Error, Result};
 
 /// These keep any text quick to read. A float64 needs at most 1,077 characters.
 const MAX_BYTES: usize = 10_000;
@@ -81,7 +81,7 @@ impl FromStr for Number {
             return Err(invalid(format!("a number has at most {MAX_BYTES} bytes, not {length}")));
         }
         parse(&text.to_ascii_lowercase().replace('_', "")).map_err(|mistake| {
-            let text = crate::format::clip(text);
+            let text = crate::spec::clip(text);
             invalid(match mistake {
                 Mistake::Malformed => format!(
                     "{text:?} is not a number; write it like -6.25, 1e-8, 2^-24, 1/3, inf or nan"

@@ -1,6 +1,6 @@
 //! The limits and the spacing of a float format, as exact float64 values.
 
-use crate::{Error, FloatFormat, Result, Specials};
+use crate::spec::{Error, FloatFormat, Result, Specials};
 
 /// 2^`exponent`, from 2^-1074 to 2^1023.
 #[inline]

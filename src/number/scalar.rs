@@ -4,7 +4,7 @@ use std::{fmt, hash, ops, str::FromStr};
 
 use super::Code;
 use super::byte::{encode, parse, round_to_odd, values};
-use crate::{Element, Error, FloatFormat, Format, Result};
+use crate::spec::{Element, Error, FloatFormat, Format, Result};
 
 /// The operators, which promote both sides to f32.
 macro_rules! operators {

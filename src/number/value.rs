@@ -5,9 +5,8 @@ use std::{cmp::Ordering, ops};
 use num_bigint::{BigInt, BigUint, Sign};
 
 use super::{Code, invalid};
-use crate::random::Key;
 use crate::reference::{self, Exact};
-use crate::{Cast, Element, Error, Format, Losses, Overflow, Result};
+use crate::spec::{Cast, Element, Error, Format, Key, Losses, Overflow, Result};
 
 /// A number with no rounding in it: a ratio of integers, ±0, ±infinity or NaN.
 ///
@@ -142,7 +141,13 @@ impl Cast {
         if outcome.undefined {
             let value = number.to_string();
             let value = if value.len() > 40 { format!("{number:.16e}") } else { value };
-            return Err(Error::NoResult { index: self.first_index, value, to: self.format });
+            return Err(Error::NoResult {
+                index: self.first_index,
+                value,
+                number: number.to_f64(),
+                via: None,
+                to: self.format,
+            });
         }
         Ok((Code::new(self.format, outcome.code)?, outcome.losses()))
     }

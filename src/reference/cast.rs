@@ -1,8 +1,9 @@
 //! Rounding an exact value to a code: find its two neighbours, then choose by comparing.
 
 use super::exact::{Exact, Magnitude};
-use crate::format::Kind;
-use crate::{Cast, FloatFormat, Format, IntegerFormat, Losses, Overflow, Rounding, Specials};
+use crate::spec::{
+    Cast, FloatFormat, Format, IntegerFormat, Kind, Losses, Overflow, Rounding, Specials,
+};
 
 /// One element's result, and what was lost on the way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

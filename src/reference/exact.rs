@@ -2,8 +2,7 @@
 
 use std::cmp::Ordering;
 
-use crate::format::Kind;
-use crate::{Cast, FloatFormat, Format};
+use crate::spec::{Cast, FloatFormat, Format, Kind};
 
 /// A number with no rounding in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,109 +6,14 @@
 mod cast;
 mod exact;
 mod scaled;
+mod tensor;
+mod undefined;
 
-pub(crate) use cast::{Outcome, convert, encode};
+#[cfg(test)]
+pub(crate) use cast::convert;
+pub(crate) use cast::encode;
 pub(crate) use exact::Exact;
 pub(crate) use scaled::divisor;
-
-use crate::job::Scales;
-use crate::operation::Verb;
-use crate::random::Key;
-use crate::{Job, Losses, Result, Scale, Scaling, Scheme, Shape, packing};
-
-/// Runs `job` on the reference.
-pub fn run(job: Job<'_>) -> Result<Losses> {
-    job.run(execute)
-}
-
-pub(crate) fn execute(job: &mut Job<'_>) -> Losses {
-    let (stored, tensor_scale) = scales(job);
-    let outcomes: Vec<_> = outcomes(job, &stored, tensor_scale).collect();
-    let format = job.operation.output_format();
-    let (width, parts) = (format.part().storage_bits(), 1 + u64::from(format.is_complex()));
-    job.output.fill(0);
-    for (at, outcome) in (0..).zip(&outcomes) {
-        packing::append(job.output, width, at * parts, outcome.code);
-    }
-    if let (Scales::Write(bytes, outer), Some(scheme)) = (&mut job.scales, job.operation.scheme()) {
-        for (block, &code) in (0..).zip(&stored) {
-            packing::append(bytes, scheme.scale.format().bits(), block, code);
-        }
-        if scheme.scale == Scale::Nvfp4 {
-            **outer = tensor_scale;
-        }
-    }
-    outcomes.into_iter().map(Outcome::losses).sum()
-}
-
-/// The position in the job of the first element with no result.
-pub(crate) fn first_undefined(job: &Job<'_>) -> Option<u64> {
-    let (stored, tensor_scale) = scales(job);
-    outcomes(job, &stored, tensor_scale).position(|outcome| outcome.undefined).map(|at| at as u64)
-}
-
-fn input(job: &Job<'_>, at: u64) -> u64 {
-    packing::read(job.source(), job.operation.input_format().storage_bits(), at)
-}
-
-/// Which block holds element `at`.
-pub(crate) fn block_of(shape: Shape, scheme: Scheme, at: u64) -> usize {
-    let (row, column) = (at / shape.columns, at % shape.columns);
-    let blocks_in_a_row = scheme.scales_shape(shape).columns;
-    (row / scheme.block.rows * blocks_in_a_row + column / scheme.block.columns) as usize
-}
-
-/// The code of each block's scale, and the tensor's scale.
-pub(crate) fn scales(job: &Job<'_>) -> (Vec<u64>, f32) {
-    let operation = job.operation;
-    let Some(scheme) = operation.scheme() else { return (Vec::new(), 1.0) };
-    let blocks = scheme.scales_shape(operation.shape).elements();
-    if let Scales::Read(bytes, outer) = job.scales {
-        let width = scheme.scale.format().bits();
-        return ((0..blocks).map(|block| packing::read(bytes, width, block)).collect(), outer);
-    }
-    let mut maxima = vec![0.0; blocks as usize];
-    for at in 0..operation.elements() {
-        let amax = &mut maxima[block_of(operation.shape, scheme, at)];
-        *amax = scaled::larger(*amax, scaled::to_f32(operation.values, input(job, at)));
-    }
-    let mut outer = 1.0;
-    match (scheme.scale, scheme.scaling) {
-        (Scale::Nvfp4, Scaling::Amax(given)) => outer = scaled::tensor_scale(scheme, given),
-        (Scale::Nvfp4, _) => {
-            outer = scaled::tensor_scale(scheme, maxima.iter().copied().fold(0.0, scaled::larger));
-        }
-        (_, Scaling::Amax(given)) => maxima.fill(given),
-        _ => {}
-    }
-    (maxima.into_iter().map(|amax| scaled::scale_code(scheme, amax, outer)).collect(), outer)
-}
-
-/// Each element's result, in order.
-fn outcomes(job: &Job<'_>, scales: &[u64], tensor_scale: f32) -> impl Iterator<Item = Outcome> {
-    let mut operation = job.operation;
-    let (&mut seed, &mut first_index) = operation.stream_mut();
-    let (key, values) = (Key::new(seed), operation.values);
-    (0..operation.elements()).map(move |at| {
-        let (code, random) = (input(job, at), key.bits(first_index.wrapping_add(at)));
-        let stored =
-            |s: Scheme| scaled::divisor(s, scales[block_of(operation.shape, s, at)], tensor_scale);
-        let divisor = |s: Scheme| match operation.verb {
-            Verb::Dequantize(_) => stored(s),
-            _ => scaled::usable(stored(s)),
-        };
-        let quantize = |s: Scheme| {
-            let supplied = s.scaling == Scaling::Supplied;
-            scaled::quantize(s, scaled::to_f32(values, code), divisor(s), supplied, random)
-        };
-        let dequantize = |s: Scheme, code: u64| scaled::dequantize(s, code, divisor(s), values);
-        match operation.verb {
-            Verb::Convert(cast) => convert(cast, values, code, random),
-            Verb::RoundTrip(cast) => convert(cast, values, code, random)
-                .then(|code| convert(cast.back_to(values), cast.format, code, 0)),
-            Verb::Quantize(scheme) => quantize(scheme),
-            Verb::Dequantize(scheme) => dequantize(scheme, code),
-            Verb::FakeQuantize(scheme) => quantize(scheme).then(|code| dequantize(scheme, code)),
-        }
-    })
-}
+pub(crate) use tensor::{execute, scales};
+pub use undefined::run;
+pub(crate) use undefined::{Executor, guarded, guarded_async};

@@ -2,7 +2,9 @@
 
 use super::cast::{Outcome, encode};
 use super::exact::Exact;
-use crate::{Cast, Format, MxRule, Overflow, Rounding, Scale, Scheme};
+use crate::spec::{
+    Cast, Format, MxRule, Overflow, Rounding, ScaleRecipe, ScaleRule, ScaleStorage, Scheme,
+};
 
 pub(super) fn to_f32(format: Format, code: u64) -> f32 {
     f32::from_bits(encode(Cast::to(Format::FLOAT32), Exact::decode(format, code), 0).code as u32)
@@ -40,21 +42,24 @@ pub(super) fn tensor_scale(scheme: Scheme, amax: f32) -> f32 {
 
 /// The stored scale of a block whose largest magnitude is `amax`.
 pub(super) fn scale_code(scheme: Scheme, amax: f32, tensor_scale: f32) -> u64 {
-    let cast = Cast::to(scheme.scale.format());
-    let largest = scheme.largest();
-    let plain = (amax / largest).max(f32::MIN_POSITIVE);
-    let scale = match (scheme.scale, scheme.mx_rule()) {
-        _ if !is_usable(amax) || tensor_scale.is_nan() => f32::NAN,
-        (_, Some(rule)) => return mx_exponent(scheme, rule, amax.abs()),
-        _ if amax == 0.0 => 1.0,
-        (Scale::Nvfp4, _) => (amax / (largest * tensor_scale)).clamp(1.0 / 512.0, 448.0),
-        (Scale::PowerOfTwo, _) => {
-            let up = Cast::to(Format::FLOAT8_E8M0FNU).rounding(Rounding::TowardPositive);
-            to_f32(up.format, encode(up, exact(plain), 0).code)
-        }
-        _ => plain,
+    let ScaleRecipe { storage, rule, .. } = scheme.recipe();
+    let (least, most) = match storage {
+        ScaleStorage::Float32 | ScaleStorage::E8m0 => (f32::MIN_POSITIVE, f32::MAX),
+        ScaleStorage::E4m3 => (1.0 / 512.0, 448.0),
     };
-    encode(cast, exact(scale), 0).code
+    // The tensor's scale is 1 where there is none, and then changes nothing.
+    let quotient = (amax / (scheme.largest() * tensor_scale)).clamp(least, most);
+    let scale = match rule {
+        _ if !is_usable(amax) || tensor_scale.is_nan() => f32::NAN,
+        ScaleRule::Exponent(rule) => return mx_exponent(scheme, rule, amax.abs()),
+        _ if amax == 0.0 => 1.0,
+        ScaleRule::Quotient => quotient,
+        ScaleRule::PowerOfTwo => {
+            let up = Cast::to(Format::FLOAT8_E8M0FNU).rounding(Rounding::TowardPositive);
+            to_f32(up.format, encode(up, exact(quotient), 0).code)
+        }
+    };
+    encode(Cast::to(storage.format()), exact(scale), 0).code
 }
 
 fn mx_exponent(scheme: Scheme, rule: MxRule, amax: f32) -> u64 {
@@ -77,7 +82,7 @@ fn mx_exponent(scheme: Scheme, rule: MxRule, amax: f32) -> u64 {
 /// What a block's codes are multiplied by.
 pub(crate) fn divisor(scheme: Scheme, scale_code: u64, tensor_scale: f32) -> f32 {
     let scale = to_f32(scheme.scale.format(), scale_code);
-    if scheme.scale == Scale::Nvfp4 { scale * tensor_scale } else { scale }
+    if scheme.has_tensor_scale() { scale * tensor_scale } else { scale }
 }
 
 /// In quantizing, a divisor that is not positive and finite counts as NaN.

@@ -1,10 +1,9 @@
 //! Checking a device on the inputs where conversions go wrong.
 
-mod case;
-mod inputs;
 mod random;
+mod run;
 mod suite;
 
-pub use case::Case;
+pub use crate::check::Case;
 pub use random::{random_cases, random_operation};
 pub use suite::suite;

@@ -1,8 +1,7 @@
 //! Random operations, each of which a seed names.
 
-use super::Case;
-use super::inputs::Dice;
-use crate::{
+use crate::check::{Case, Dice};
+use crate::spec::{
     Block, Cast, FloatFormat, Format, MxRule, Operation, Overflow, Result, Rounding, Scale,
     Scaling, Scheme, Shape, Specials,
 };

@@ -1,7 +1,7 @@
 //! The operations of a quick self-test.
 
-use super::Case;
-use crate::{
+use crate::check::Case;
+use crate::spec::{
     Cast, Format, MxRule, Operation, Overflow, Result, Rounding, Scale, Scaling, Scheme, Shape,
 };
 

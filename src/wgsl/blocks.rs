@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::kernel::Arrangement;
 use super::plan::Parameters;
-use crate::{Block, Error, Result, Shape};
+use crate::spec::{Block, Error, Result, Shape};
 
 /// A tensor's blocks, in the simplest terms that describe them. Blocks that are each one stretch
 /// of memory count as lying side by side in a single row.
@@ -112,15 +112,6 @@ impl Blocks {
         match self.shape.rows {
             1 => (self.block.columns, 1),
             _ => (self.block.rows * self.shape.columns, self.across()),
-        }
-    }
-
-    /// The shape and block of `len` elements that start a band.
-    #[cfg(feature = "gpu")]
-    pub fn of_stretch(self, len: u64) -> (Shape, Block) {
-        match self.shape.rows {
-            1 => (Shape::new(1, len), self.block),
-            _ => (Shape::new(len / self.shape.columns, self.shape.columns), self.block),
         }
     }
 

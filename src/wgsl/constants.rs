@@ -1,8 +1,7 @@
 //! The function library, and formats and schemes as WGSL constants.
 
-use crate::format::Kind;
 use crate::reference::Exact;
-use crate::{Cast, Error, Format, MxRule, Result, Scale, Scheme};
+use crate::spec::{Cast, Error, Format, Kind, MxRule, Result, Scale, Scheme};
 
 pub(super) const CASTS: &str = concat!(
     include_str!("../../shaders/format.wgsl"),

@@ -1,7 +1,6 @@
 //! A kernel as data: everything that its text depends on, and nothing else.
 
-use crate::operation::Verb;
-use crate::{Block, Cast, Format, Operation, Rounding, Scale, Scaling, Scheme};
+use crate::spec::{Block, Cast, Format, Operation, Rounding, Scale, Scaling, Scheme, Verb};
 
 /// What a buffer is for. Its number is its `@binding` in group 0; binding 0 is the parameters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

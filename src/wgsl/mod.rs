@@ -16,8 +16,6 @@ mod probe;
 mod source;
 mod unrolled;
 
-#[cfg(feature = "gpu")]
-pub(crate) use blocks::Blocks;
 pub use constants::{format_constant, library, scheme_constant};
 pub use kernel::{Kernel, Role};
 pub use plan::{Binding, Dispatch, Limits, Options, Plan, State};

@@ -3,7 +3,7 @@
 use super::blocks::Blocks;
 use super::kernel::{Arrangement, Kernel, Origin, Scaled, Stage, Work};
 use super::plan::Options;
-use crate::{Error, Format, Operation, Result};
+use crate::spec::{Error, Format, Operation, Result};
 
 /// A fused invocation takes at most this many units; larger blocks get more threads from two passes.
 const MAX_TURNS: u64 = 8;

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::kernel::{Kernel, Role};
 use super::passes::Pass;
-use crate::Losses;
+use crate::spec::Losses;
 
 /// What a device allows. The default is WebGPU's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,8 +6,7 @@ use super::blocks::Blocks;
 use super::kernel::{Kernel, Role, Scaled, Stage};
 use super::passes::{Chooser, Pass};
 use super::plan::{Binding, Dispatch, Limits, Options, Parameters, Plan, State};
-use crate::random::Key;
-use crate::{Block, Error, Format, Operation, Result, Scaling};
+use crate::spec::{Block, Error, Format, Key, Operation, Result, Scaling};
 
 /// Keeps a window's indices in 31 bits, and a dispatch well under any driver's watchdog.
 const MAX_WINDOW: u64 = 1 << 28;

@@ -3,7 +3,7 @@
 use super::kernel::Stage;
 use super::plan::{Limits, Plan};
 use super::planner::Planner;
-use crate::{Operation, Result, Scaling};
+use crate::spec::{Operation, Result, Scaling};
 
 /// This fills several workgroups, and holds each boundary of an 8-bit format several times.
 const ELEMENTS: u64 = 1 << 14;

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use super::constants::{self, cast_value, format_value, scheme_value};
 use super::kernel::{Arrangement, Kernel, Origin, Role, Scaled, Stage, Work};
 use super::unrolled;
-use crate::{Cast, FloatFormat, Format, Rounding};
+use crate::spec::{Cast, FloatFormat, Format, Rounding};
 
 macro_rules! file {
     ($name:literal) => {

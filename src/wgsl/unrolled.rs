@@ -4,7 +4,7 @@
 
 use super::constants::format_value;
 use super::kernel::Kernel;
-use crate::Format;
+use crate::spec::Format;
 
 const COMPONENTS: [&str; 4] = [".x", ".y", ".z", ".w"];
 

@@ -11,7 +11,7 @@ use crate::cpu::scratch::{Spare, TILE, take};
 use crate::cpu::simd::{specialized, vectorized};
 use crate::cpu::tiles::{Tile, staged};
 use crate::cpu::vector::{TileScales, with_vectors};
-use crate::{FloatFormat, Format, Specials};
+use crate::spec::{FloatFormat, Format, Specials};
 
 /// Raises each block's entry to the f32 bits of its largest magnitude among `elements`, whose
 /// codes are `input`. NaN ranks above infinity. `maxima` starts out zero, at block `first`.

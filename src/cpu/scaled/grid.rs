@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Block, Shape};
+use crate::spec::{Block, Shape};
 
 /// A tensor's blocks. Where they follow one another in memory, the tensor is seen as one row.
 #[derive(Clone, Copy)]

@@ -15,9 +15,9 @@ use super::encode::Quantizer;
 use super::scratch::{self, Spare, TILE};
 use super::threads;
 use super::tiles::{Piece, there_and_back, width};
-use crate::job::Scales;
-use crate::operation::Verb;
-use crate::{Block, FloatFormat, Format, Losses, Operation, Scale, Scaling, Scheme, Shape};
+use crate::spec::{
+    Block, FloatFormat, Format, Losses, Operation, Scale, Scales, Scaling, Scheme, Shape, Verb,
+};
 
 /// The elements whose scales are found together, where blocks are shorter than this.
 const SLAB: usize = 2 * TILE;

@@ -6,7 +6,7 @@ use crate::cpu::lane::{
     Decoder, Encoder, INFINITY, NAN, largest, less, max, min, pick, power_of_two,
 };
 use crate::cpu::simd::{load, store, vectorized, words_mut};
-use crate::{FloatFormat, Format, MxRule, Overflow, Rounding, Scale, Scaling, Scheme};
+use crate::spec::{FloatFormat, Format, MxRule, Overflow, Rounding, Scale, Scaling, Scheme};
 
 const E4M3: FloatFormat = Format::FLOAT8_E4M3FN.as_narrow().unwrap();
 const E8M0: FloatFormat = Format::FLOAT8_E8M0FNU.as_narrow().unwrap();

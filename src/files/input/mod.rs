@@ -20,7 +20,7 @@ pub use signature::{is_folder, refuse_pointer};
 use super::error::{Context, Error, Result};
 use super::stored::{Kind, Metadata, Stored};
 use super::{npy, safetensors};
-use crate::Format;
+use crate::spec::Format;
 
 /// A file that holds tensors.
 #[derive(Clone, Debug)]

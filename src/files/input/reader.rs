@@ -5,7 +5,7 @@ use std::{fs::File, io, ops::Range};
 use super::Shard;
 use crate::files::error::{Context, Error, Result};
 use crate::files::stored::Stored;
-use crate::{Cast, Format, Values};
+use crate::spec::{Cast, Format, Values};
 
 /// One thread's view of a checkpoint's files.
 pub struct Reader<'a> {
@@ -107,7 +107,7 @@ impl<'a> Reader<'a> {
         let (mut code, mut value) = (Vec::new(), [0f32]);
         self.elements(array, 0..1, &mut code)?;
         Values::new(array.format, &code, 1)
-            .and_then(|code| crate::convert(Cast::to(Format::FLOAT32), code, &mut value))
+            .and_then(|code| crate::run::convert(Cast::to(Format::FLOAT32), code, &mut value))
             .map_err(|cause| Error::conversion(&array.name, cause))?;
         Ok(value[0])
     }

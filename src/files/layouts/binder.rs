@@ -7,7 +7,7 @@ use crate::files::Checkpoint;
 use crate::files::error::{Error, Result};
 use crate::files::input::Reader;
 use crate::files::stored::{MAX_AXES, Stored};
-use crate::{Block, Cast, Format, Scale, Scheme, Shape, Values};
+use crate::spec::{Block, Cast, Format, Scale, Scheme, Shape, Values};
 
 pub(super) struct Binder<'a> {
     pub checkpoint: &'a Checkpoint,
@@ -134,7 +134,7 @@ impl<'a> Binder<'a> {
         let (mut bytes, mut axes) = (Vec::new(), vec![0u64; len as usize]);
         self.reader.elements(shape, 0..len, &mut bytes)?;
         Values::new(*format, &bytes, len)
-            .and_then(|stored| crate::convert(Cast::to(Format::UINT64), stored, &mut axes))
+            .and_then(|stored| crate::run::convert(Cast::to(Format::UINT64), stored, &mut axes))
             .map_err(|cause| Error::conversion(name, cause))?;
         Ok(axes)
     }

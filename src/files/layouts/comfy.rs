@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::{Binder, Layout, is_wide_float};
-use crate::Block;
 use crate::files::error::Result;
 use crate::files::json;
+use crate::spec::Block;
 
 pub const METADATA: &str = "_quantization_metadata";
 /// The most leading parts of a name that a header's list and the tensors may differ by.

@@ -8,7 +8,7 @@ use super::{Binder, Layout};
 use crate::files::error::Result;
 use crate::files::input::{CONFIG, Folder, MODELOPT_CONFIG};
 use crate::files::json;
-use crate::{Block, Format};
+use crate::spec::{Block, Format};
 
 /// The key under which ModelOpt copies its config into a header.
 pub const MODELOPT_METADATA: &str = "quantization_config";

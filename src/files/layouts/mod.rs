@@ -14,7 +14,7 @@ pub use strays::is_activation_scale;
 use super::error::{Error, Result};
 use super::stored::Stored;
 use super::{Checkpoint, Tensor};
-use crate::{Block, Format, Scheme};
+use crate::spec::{Block, Format, Scheme};
 
 /// What makes an array of codes a tensor of numbers.
 #[derive(Clone, Debug)]

@@ -5,7 +5,7 @@ use crate::files::error::Result;
 use crate::files::json::{Axes, Entries, push_json};
 use crate::files::safetensors;
 use crate::files::stored::{self, Stored};
-use crate::{Block, Format, Scale, Scheme, Shape};
+use crate::spec::{Block, Format, Scale, Scheme, Shape};
 
 /// The key of our record in a header's metadata.
 pub const KEY: &str = "narrowcast";

@@ -1,9 +1,9 @@
 //! Arrays that look like parts of a quantized tensor, and that no known layout explains.
 
 use super::Binder;
-use crate::Format;
 use crate::files::error::Result;
 use crate::files::stored::{Kind, Stored};
+use crate::spec::Format;
 
 /// Endings that only quantizers use: those we read, GPTQ, AWQ, bitsandbytes, HQQ, torchao, quanto.
 const PARTS: &[&str] = &[

@@ -23,7 +23,8 @@ use super::input::{is_weights, stamp};
 use super::stored::Kind;
 use super::stream::Pipeline;
 use super::{Options, Plan, Progress, json};
-use crate::{Device, Losses};
+use crate::run::Device;
+use crate::spec::Losses;
 
 /// What a conversion did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -6,10 +6,12 @@ use std::{path::Path, ptr};
 use super::manifest::Checksum;
 use super::writer::{OutputFile, Writer};
 use crate::files::error::{Context, Error, Result};
-use crate::files::plan::{Adjustment, OutputShard, linear::fused_group, quantization::Storage};
+use crate::files::plan::linear::fused_group;
+use crate::files::plan::quantization::Storage;
+use crate::files::plan::{Adjustment, OutputShard};
 use crate::files::stream::{Maxima, Piece, Pipeline, Survey, Worker, larger, survey};
 use crate::files::{Action, Plan, Step, Tensor};
-use crate::{Block, Cast, Format, Losses, Overflow, Scale, Target};
+use crate::spec::{Block, Cast, Format, Losses, Overflow, Scale, Target};
 
 pub struct Converter<'a> {
     plan: &'a Plan<'a>,
@@ -229,9 +231,9 @@ fn refuse_non_finite(worker: &mut Worker<'_>, tensor: &Tensor, piece: Piece) -> 
 }
 
 /// Adds the cause and the ways out to an element that has no result.
-fn explain(step: &Step<'_>, error: crate::Error) -> Error {
+fn explain(step: &Step<'_>, error: crate::spec::Error) -> Error {
     let tensor = step.tensor.name();
-    let crate::Error::NoResult { index, value, to } = &error else {
+    let crate::spec::Error::NoResult { index, value, to, .. } = &error else {
         return Error::conversion(tensor, error);
     };
     let other = "choose another format, or leave the tensor out with --exclude";

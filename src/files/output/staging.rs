@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use super::destination::{Destination, names_in};
 use super::manifest::{Checksum, MANIFEST};
 use super::privacy;
-use crate::Losses;
 use crate::files::error::{Context, Error, Result};
 use crate::files::input::{is_weights, stamp};
 use crate::files::stored::Kind;
+use crate::spec::Losses;
 
 const LOCK: &str = "narrowcast.lock";
 /// Says which input and options the finished shards were made from.

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::{Action, Step, quantization};
 use crate::files::Checkpoint;
 use crate::files::error::Result;
-use crate::{Format, Scheme};
+use crate::spec::{Format, Scheme};
 
 /// The formats that a model can compute in.
 const MODEL_FORMATS: [Format; 4] =

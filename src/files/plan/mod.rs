@@ -25,7 +25,7 @@ use super::layouts::{self, ours};
 use super::output::Destination;
 use super::stored::{Kind, Metadata, Stored};
 use super::{Checkpoint, Tensor, json, npy, safetensors};
-use crate::{Cast, Format, Scheme, Target};
+use crate::spec::{Cast, Format, Scheme, Target};
 
 /// What happens to a tensor. One that is quantized is dequantized first, unless it is copied.
 #[derive(Clone, Copy, Debug, PartialEq)]

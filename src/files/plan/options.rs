@@ -3,8 +3,8 @@
 use globset::{GlobBuilder, GlobSet};
 
 use super::Loader;
-use crate::Target;
 use crate::files::error::{Error, Result};
+use crate::spec::Target;
 
 /// What to convert, and to what.
 ///

@@ -1,11 +1,11 @@
 //! Planning a folder of several models, each of which gets a plan of its own.
 
 use super::{Action, LeftOut, Options, Pick, Plan, Step, select};
-use crate::Target;
 use crate::files::checkpoint::Part;
 use crate::files::error::{Error, Result};
 use crate::files::output::Destination;
 use crate::files::{Checkpoint, Tensor};
+use crate::spec::Target;
 
 fn quantizes(options: &Options) -> bool {
     matches!(options.target, Target::Scheme(_)) && !options.fake_quant

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::files::input::CONFIG;
 use crate::files::{Checkpoint, Tensor, json};
-use crate::{Format, Target};
+use crate::spec::{Format, Target};
 
 /// Each line has a model, whether it pins its names under bfloat16 too, and the names.
 const TABLE: &str = include_str!("pinned.tsv");

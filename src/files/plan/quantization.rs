@@ -6,7 +6,7 @@ use super::{Step, linear};
 use crate::files::Tensor;
 use crate::files::error::{Error, Result};
 use crate::files::layouts::ours::stores_like;
-use crate::{Block, Format, Scheme};
+use crate::spec::{Block, Format, Scheme};
 
 const BASE_PREFIXES: [&str; 3] = ["model.", "transformer.", "gpt_neox."];
 const HEAD: &str = "lm_head";

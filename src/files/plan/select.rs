@@ -9,7 +9,7 @@ use crate::files::error::{Error, Result};
 use crate::files::layouts::is_activation_scale;
 use crate::files::stored::Kind;
 use crate::files::{Checkpoint, Tensor};
-use crate::{Cast, Format, Operation, Target};
+use crate::spec::{Cast, Format, Operation, Target};
 
 struct Selector<'a> {
     input: &'a Checkpoint,
@@ -135,7 +135,7 @@ impl Selector<'_> {
             (Target::Cast(cast), false) => (Action::Cast(cast), target.encode(from, shape)),
             (Target::Cast(cast), true) if cast.format.is_complex() != from.is_complex() => {
                 let why = format!("cannot round {from} to {} and back", cast.format);
-                return Err(Error::conversion(tensor.name(), crate::Error::Unsupported(why)));
+                return Err(Error::conversion(tensor.name(), crate::spec::Error::Unsupported(why)));
             }
             (Target::Cast(_), true) => (Action::Round(target, own), target.round_trip(from, shape)),
             (Target::Scheme(scheme), false) => {

@@ -4,7 +4,7 @@ use super::{Action, Plan, Step};
 use crate::files::error::{Damage, Error, Result};
 use crate::files::stored::Kind;
 use crate::files::stream::Pipeline;
-use crate::{Block, Format, Losses, Target};
+use crate::spec::{Block, Format, Losses, Target};
 
 impl Plan<'_> {
     /// Fails on a cast whose damage is certain from the formats alone.

@@ -3,7 +3,7 @@
 use super::{Piece, Pipeline, Worker};
 use crate::files::Tensor;
 use crate::files::error::{Error, Result};
-use crate::{Block, Format, Scale, Scheme};
+use crate::spec::{Block, Format, Scale, Scheme};
 
 /// The most scales that we hold for blocks that are split between pieces.
 const MAX_SPLIT_BLOCKS: u64 = 1 << 24;
@@ -88,11 +88,15 @@ pub fn survey(
 }
 
 /// The largest magnitude in each block's part of a piece, which spans one row of blocks.
-fn of_piece(worker: &mut Worker<'_>, piece: Piece, scheme: Scheme) -> crate::Result<Vec<f32>> {
+fn of_piece(
+    worker: &mut Worker<'_>,
+    piece: Piece,
+    scheme: Scheme,
+) -> crate::spec::Result<Vec<f32>> {
     let blocks = scheme.scales_shape(piece.shape).columns as usize;
     if blocks == 1 {
         worker.narrow()?;
-        return Ok(vec![crate::amax(worker.values.values())?]);
+        return Ok(vec![crate::cpu::amax(worker.values.values())?]);
     }
     worker.ensure(Format::FLOAT32)?;
     let mut maxima = vec![0.0; blocks];

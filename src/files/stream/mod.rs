@@ -17,7 +17,8 @@ pub use worker::Worker;
 
 use super::error::{Error, Result};
 use super::{Checkpoint, Tensor};
-use crate::{Block, Device};
+use crate::run::Device;
+use crate::spec::Block;
 
 /// Watches a long call, from any thread. `()` watches nothing.
 pub trait Progress: Sync {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Block, Scheme, Shape};
+use crate::spec::{Block, Scheme, Shape};
 
 /// A piece may grow to this many elements to hold whole blocks, which saves a pass.
 const LARGEST: u64 = 1 << 20;

@@ -7,9 +7,10 @@ use crate::files::error::{Error, Result};
 use crate::files::input::{Reader, transpose};
 use crate::files::layouts::Scaled;
 use crate::files::{Checkpoint, Tensor};
-use crate::{
-    Block, Cast, Device, Format, Job, Losses, Overflow, Quantized, Scale, Scaling, Scheme, Shape,
-    Values, ValuesMut,
+use crate::run::Device;
+use crate::spec::{
+    Block, Cast, Format, Job, Losses, Overflow, Quantized, Scale, Scaling, Scheme, Shape, Values,
+    ValuesMut,
 };
 
 /// A buffer of elements, reused from piece to piece.
@@ -157,11 +158,11 @@ impl<'a> Worker<'a> {
         outer: Option<(f32, bool)>,
         shape: Shape,
         at: Option<usize>,
-    ) -> crate::Result<Losses> {
+    ) -> crate::spec::Result<Losses> {
         let count = scheme.scales_shape(shape).elements();
         self.scales.resize(count as usize, 0.0);
         let stored = Values::new(scale_format, &self.stored_scales, count)?;
-        crate::convert(Cast::to(Format::FLOAT32), stored, &mut self.scales)?;
+        crate::run::convert(Cast::to(Format::FLOAT32), stored, &mut self.scales)?;
         match outer {
             Some((outer, true)) => self.scales.iter_mut().for_each(|k| *k /= outer),
             Some((outer, false)) => self.scales.iter_mut().for_each(|k| *k *= outer),
@@ -181,14 +182,14 @@ impl<'a> Worker<'a> {
         self.device.run(Job::dequantize(&quantized, output)?)
     }
 
-    pub fn cast(&mut self, cast: Cast) -> crate::Result<Losses> {
+    pub fn cast(&mut self, cast: Cast) -> crate::spec::Result<Losses> {
         let room = self.spare.room(cast.format, self.values.len);
         let losses = self.device.run(Job::convert(cast, self.values.values(), room)?)?;
         std::mem::swap(&mut self.values, &mut self.spare);
         Ok(losses)
     }
 
-    pub fn round_trip(&mut self, cast: Cast) -> crate::Result<Losses> {
+    pub fn round_trip(&mut self, cast: Cast) -> crate::spec::Result<Losses> {
         let room = self.spare.room(self.values.format, self.values.len);
         let losses = self.device.run(Job::round_trip(cast, self.values.values(), room)?)?;
         std::mem::swap(&mut self.values, &mut self.spare);
@@ -196,7 +197,7 @@ impl<'a> Worker<'a> {
     }
 
     /// Casts to `format`, to nearest, unless the values are in it.
-    pub fn ensure(&mut self, format: Format) -> crate::Result<Losses> {
+    pub fn ensure(&mut self, format: Format) -> crate::spec::Result<Losses> {
         match self.values.format == format {
             true => Ok(Losses::default()),
             false => self.cast(Cast::to(format)),
@@ -204,12 +205,12 @@ impl<'a> Worker<'a> {
     }
 
     /// Makes the values fit to be scaled, which happens in float32. What overflows is infinite.
-    pub fn narrow(&mut self) -> crate::Result<Losses> {
+    pub fn narrow(&mut self) -> crate::spec::Result<Losses> {
         self.ensure(self.values.format.as_narrow().map_or(Format::FLOAT32, Format::from))
     }
 
     /// The index and value of the first element that is NaN or infinite.
-    pub fn first_non_finite(&mut self) -> crate::Result<Option<(u64, f32)>> {
+    pub fn first_non_finite(&mut self) -> crate::spec::Result<Option<(u64, f32)>> {
         self.ensure(Format::FLOAT32)?;
         Ok((0..).zip(self.values.floats()).find(|(_, value)| !value.is_finite()))
     }
@@ -220,7 +221,7 @@ impl<'a> Worker<'a> {
         scheme: Scheme,
         piece: Piece,
         maxima: &Maxima,
-    ) -> crate::Result<Losses> {
+    ) -> crate::spec::Result<Losses> {
         let losses = self.narrow()?;
         let scheme = match scheme.scale {
             Scale::Nvfp4 => scheme.scaling(Scaling::Amax(maxima.tensor)),
@@ -239,7 +240,7 @@ impl<'a> Worker<'a> {
             Some(maxima) => {
                 // A block's scale is that of its largest magnitude alone.
                 prepare(scheme.block(Block::new(1, 1)), Shape::new(1, end - start));
-                crate::quantize(maxima, quantized)?;
+                crate::run::quantize(maxima, quantized)?;
                 (quantized.scheme, quantized.shape) =
                     (scheme.scaling(Scaling::Supplied), piece.shape);
                 quantized.codes.resize(scheme.element.bytes_for(piece.len()) as usize, 0);
@@ -254,7 +255,7 @@ impl<'a> Worker<'a> {
     }
 
     /// Takes what [`quantize`](Self::quantize) made to float32, just as if a file had held it.
-    pub fn read_back(&mut self) -> crate::Result<Losses> {
+    pub fn read_back(&mut self) -> crate::spec::Result<Losses> {
         let Quantized { scheme, shape, .. } = self.quantized;
         // Dividing by the rounded reciprocal is not the same as multiplying by the tensor's scale.
         let outer = (scheme.scale == Scale::Nvfp4).then(|| (self.global_scale(), true));
@@ -277,11 +278,11 @@ impl<'a> Worker<'a> {
     }
 
     /// Copies the values to float64, a complex number as its two parts.
-    pub fn widen(&mut self, out: &mut Vec<f64>) -> crate::Result<()> {
+    pub fn widen(&mut self, out: &mut Vec<f64>) -> crate::spec::Result<()> {
         let Loaded { format, len, bytes } = &self.values;
         let len = len << u32::from(format.is_complex());
         out.resize(len as usize, 0.0);
         let cast = Cast::to(Format::FLOAT64).overflow(Overflow::Ieee);
-        crate::convert(cast, Values::new(format.part(), bytes, len)?, out).map(drop)
+        crate::run::convert(cast, Values::new(format.part(), bytes, len)?, out).map(drop)
     }
 }

@@ -10,7 +10,7 @@ use super::{Adjustment, Loader};
 use crate::files::Tensor;
 use crate::files::plan::quantization::{Storage, is_ragged};
 use crate::files::plan::{Step, linear};
-use crate::{Format, Scheme};
+use crate::spec::{Format, Scheme};
 
 /// A tensor of the output.
 pub struct Written<'a> {

@@ -16,7 +16,7 @@ use crate::files::error::{Error, Result};
 use crate::files::layouts::ours;
 use crate::files::output::Destination;
 use crate::files::stored::Kind;
-use crate::{Block, Scheme};
+use crate::spec::{Block, Scheme};
 
 /// A departure from a scheme's own scales, for a loader's sake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

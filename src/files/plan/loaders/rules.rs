@@ -4,10 +4,10 @@
 
 use super::Loader::{self, Transformers, Vllm};
 use super::Outcome::{self, Fails, Garbage, Runs};
-use crate::Format;
 use crate::files::plan::quantization::Storage::{
     self, Fp8Block, Fp8Group, Fp8Row, Fp8Tensor, Mxfp4, Mxfp8, Nvfp4,
 };
+use crate::spec::Format;
 
 /// The formats of unscaled weights that both loaders convert to the model's dtype.
 pub const DENSE_FORMATS: [Format; 5] =

@@ -2,8 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::Scheme;
 use crate::files::Error;
+use crate::spec::Scheme;
 
 /// A program that runs model folders.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

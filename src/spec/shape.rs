@@ -2,7 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::{Error, Result};
+use super::error::{Error, Result};
+use super::names::clip;
 
 /// A tensor as rows by columns. Its last axis is the columns, and all the others are the rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -84,7 +85,7 @@ impl FromStr for Block {
                 .and_then(|(rows, columns)| Some(Self::new(extent(rows)?, extent(columns)?))),
         };
         block.ok_or_else(|| {
-            let text = super::clip(text);
+            let text = clip(text);
             Error::InvalidScheme(format!(
                 "{text:?} is not a block; write ROWSxCOLUMNS, as in 1x32, 128x128 or 1xall"
             ))

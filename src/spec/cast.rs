@@ -1,7 +1,9 @@
 //! A cast: a target format, a rounding mode and an overflow policy.
 
-use super::{FloatFormat, Format, Kind, named_enum};
-use crate::{Error, Result};
+use super::error::{Error, Result};
+use super::float::FloatFormat;
+use super::format::{Format, Kind};
+use super::names::named_enum;
 
 /// Which neighbour a value between two codes takes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -2,75 +2,16 @@
 
 use std::{fmt, str::FromStr};
 
-use super::{Block, Cast, Format, Kind, Overflow, Rounding, Shape, look_up};
-use crate::{Error, Result, reference::Exact};
-
-/// How an MX scale follows from a block's largest magnitude.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum MxRule {
-    /// From its exponent, as in OCP's specification.
-    Floor,
-    /// From its exponent after rounding up to a power of two.
-    Ceil,
-    /// From its exponent after rounding to the element's precision. The default under 8 bits.
-    Even,
-    /// The least scale under which nothing is clamped. The default for 8 bits.
-    Rceil,
-}
-
-/// How a block's scale is chosen and stored.
-///
-/// It prints and parses as `f32`, `pow2`, `e8m0`, `floor`, `ceil`, `even`, `rceil` or `nvfp4`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Scale {
-    /// A float32: the block's largest magnitude over the element's largest value.
-    F32,
-    /// The same, rounded up to a power of two.
-    PowerOfTwo,
-    /// An e8m0 byte, as in the MX formats. With no rule given, the element's default applies.
-    E8m0(Option<MxRule>),
-    /// An e4m3fn byte under one float32 for the tensor, as in NVFP4.
-    Nvfp4,
-}
-
-const SCALES: &[(&str, Scale)] = &[
-    ("f32", Scale::F32),
-    ("pow2", Scale::PowerOfTwo),
-    ("e8m0", Scale::E8m0(None)),
-    ("floor", Scale::E8m0(Some(MxRule::Floor))),
-    ("ceil", Scale::E8m0(Some(MxRule::Ceil))),
-    ("even", Scale::E8m0(Some(MxRule::Even))),
-    ("rceil", Scale::E8m0(Some(MxRule::Rceil))),
-    ("nvfp4", Scale::Nvfp4),
-];
-
-impl Scale {
-    /// The format in which each block's scale is stored.
-    pub const fn format(self) -> Format {
-        match self {
-            Self::F32 | Self::PowerOfTwo => Format::FLOAT32,
-            Self::E8m0(_) => Format::FLOAT8_E8M0FNU,
-            Self::Nvfp4 => Format::FLOAT8_E4M3FN,
-        }
-    }
-}
-
-impl fmt::Display for Scale {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(SCALES.iter().find(|(_, scale)| scale == self).map_or("", |(name, _)| name))
-    }
-}
-
-impl FromStr for Scale {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        look_up("scale rule", name, SCALES)
-    }
-}
+use super::cast::{Cast, Overflow, Rounding};
+use super::error::{Error, Result};
+use super::format::{Format, Kind};
+use super::names::look_up;
+use super::scale::{MxRule, Scale, ScaleRecipe, ScaleRule};
+use super::shape::{Block, Shape};
 
 /// Where the scales come from when quantizing.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub enum Scaling {
     /// From the values being quantized.
     #[default]
@@ -198,12 +139,19 @@ impl Scheme {
 
     /// The rule for e8m0 scales, if the scheme has them.
     pub const fn mx_rule(self) -> Option<MxRule> {
-        match self.scale {
-            Scale::E8m0(None) if self.element.bits() == 8 => Some(MxRule::Rceil),
-            Scale::E8m0(None) => Some(MxRule::Even),
-            Scale::E8m0(chosen) => chosen,
-            _ => None,
+        match self.recipe().rule {
+            ScaleRule::Exponent(rule) => Some(rule),
+            ScaleRule::Quotient | ScaleRule::PowerOfTwo => None,
         }
+    }
+
+    /// Whether the blocks' scales are all multiplied by one float32, as in NVFP4.
+    pub const fn has_tensor_scale(self) -> bool {
+        self.recipe().has_tensor_scale
+    }
+
+    pub(crate) const fn recipe(self) -> ScaleRecipe {
+        self.scale.recipe(self.element)
     }
 
     /// The rows and columns of scales that a tensor of `shape` has.
@@ -215,7 +163,7 @@ impl Scheme {
     /// The element's largest value.
     pub(crate) fn largest(self) -> f32 {
         match self.element.0 {
-            Kind::Float(float) => Exact::decode(self.element, float.largest_code()).to_f64() as f32,
+            Kind::Float(float) => float.largest_value(),
             Kind::Integer(integer) => integer.max() as f32,
             _ => f32::NAN,
         }

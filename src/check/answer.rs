@@ -1,8 +1,6 @@
 //! Comparing two answers to one job, bit for bit.
 
-use crate::job::Scales;
-use crate::operation::Verb;
-use crate::{Error, Job, Losses, Result, packing};
+use crate::spec::{Error, Job, Losses, Result, Scales, Verb, packing};
 
 /// What memory holds before a test writes it. It is not zero, so that a byte left unwritten shows.
 pub(crate) const STALE: u8 = 0xA5;
@@ -31,7 +29,7 @@ impl Answer {
             false => answer.output.resize(operation.output_bytes() as usize, STALE),
         }
         let scales = match (&job.scales, operation.verb) {
-            (Scales::Read(bytes, outer), _) => Scales::Read(bytes, *outer),
+            (Scales::Read(bytes, tensor_scale), _) => Scales::Read(bytes, *tensor_scale),
             (_, Verb::Quantize(_)) => {
                 answer.scales.resize(operation.scales_bytes() as usize, STALE);
                 Scales::Write(&mut answer.scales, &mut answer.tensor_scale)

@@ -1,12 +1,11 @@
-//! One operation with its input, and the check of a device's answer to it.
+//! One operation with its input.
 
 use std::ops::RangeInclusive;
 
-use super::inputs::{Dice, awkward_blocks, boundaries, pack};
-use crate::compare::Answer;
-use crate::job::Scales;
-use crate::operation::Verb;
-use crate::{Cast, Device, Format, Job, Operation, Result, Scale, Scaling, Shape, reference};
+use super::inputs::pack;
+use super::inputs::{Dice, awkward_blocks, boundaries};
+use crate::reference;
+use crate::spec::{Cast, Format, Job, Operation, Result, Scales, Scaling, Shape, Verb};
 
 /// An operation, with inputs built to catch mistakes.
 ///
@@ -104,7 +103,7 @@ impl Case {
         } else if scheme.scaling != Scaling::Supplied {
             return None;
         }
-        let (mut scales, outer) = reference::scales(&source.job(&mut []));
+        let (mut scales, tensor_scale) = reference::scales(&source.job(&mut []));
         for scale in &mut scales {
             match dice.below(8) {
                 0 if seed < 2 => *scale = dice.bits() >> dice.below(64),
@@ -112,30 +111,16 @@ impl Case {
                 _ => {}
             }
         }
-        let outer = if scheme.scale == Scale::Nvfp4 && outer.is_nan() { 3e-39 } else { outer };
-        Some((pack(scheme.scale.format(), &scales), outer))
+        let tensor_scale =
+            if scheme.has_tensor_scale() && tensor_scale.is_nan() { 3e-39 } else { tensor_scale };
+        Some((pack(scheme.scale.format(), &scales), tensor_scale))
     }
 
     pub(crate) fn job<'a>(&'a self, output: &'a mut [u8]) -> Job<'a> {
-        let scales =
-            self.scales.as_ref().map_or(Scales::None, |(s, outer)| Scales::Read(s, *outer));
+        let scales = self
+            .scales
+            .as_ref()
+            .map_or(Scales::None, |(s, tensor_scale)| Scales::Read(s, *tensor_scale));
         Job { operation: self.operation, input: Some(&self.input), output, scales, complex: false }
-    }
-
-    /// Fails on the first bit or count in which the device differs: a GPU from the CPU kernels,
-    /// or those from the reference.
-    pub fn check(&self, device: &Device) -> Result<()> {
-        let job = self.job(&mut []);
-        let expected = Answer::of(&job, false, |job| Ok(device.oracle()(job)))?;
-        let same_format = matches!(self.operation.verb, Verb::RoundTrip(_) | Verb::FakeQuantize(_));
-        for in_place in [false, true].into_iter().filter(|&in_place| same_format || !in_place) {
-            let mut answer =
-                Answer::of(&job, in_place, |job| device.execute_or_fail(job, self.counts))?;
-            if !self.counts {
-                answer.losses = expected.losses;
-            }
-            expected.compare(&job, 0, answer.view(), || device.name())?;
-        }
-        Ok(())
     }
 }

@@ -1,13 +1,12 @@
 //! An operation together with its host memory, checked and ready for any device.
 
-mod undefined;
-
-use crate::operation::Verb;
-use crate::values::check_size;
-use crate::{
-    Cast, Error, Format, Losses, Operation, Quantized, Result, Scaling, Scheme, Shape, Values,
-    ValuesMut,
-};
+use super::cast::Cast;
+use super::error::{Error, Result};
+use super::format::Format;
+use super::operation::{Operation, Verb};
+use super::scheme::{Scaling, Scheme};
+use super::shape::Shape;
+use super::values::{Quantized, Values, ValuesMut, check_size};
 
 /// One call's work, for code that chooses the device at run time or awaits the GPU.
 ///
@@ -33,16 +32,63 @@ pub struct Job<'a> {
     pub(crate) complex: bool,
 }
 
-/// The blocks' scales, and NVFP4's outer one.
+/// The memory of a job's scales: those of the blocks, and the tensor's.
 #[derive(Debug)]
-pub(crate) enum Scales<'a> {
-    /// A cast has none, and fake quantization keeps none.
+pub enum Scales<'a> {
+    /// For a cast, and for fake quantization.
     None,
+    /// For dequantizing, and for quantizing with [`Scaling::Supplied`].
     Read(&'a [u8], f32),
+    /// For quantizing. It serves wherever `Read` does too.
     Write(&'a mut [u8], &'a mut f32),
 }
 
 impl<'a> Job<'a> {
+    /// Any operation on packed, little-endian bytes, whose sizes must be the operation's own. With
+    /// no `input`, the output starts out holding it.
+    ///
+    /// ```
+    /// use narrowcast::{Device, Format, Job, Operation, Scales, Scheme, Shape};
+    ///
+    /// let operation = Operation::quantize(Scheme::MXFP4, Format::BFLOAT16, Shape::new(1, 2));
+    /// let (input, mut codes, mut scale) = ([0x80, 0x3F, 0xC0, 0x40], [0], [0]);
+    /// let mut unused = 1.0;
+    /// let scales = Scales::Write(&mut scale, &mut unused);
+    /// Device::cpu().run(Job::from_bytes(operation, Some(&input), &mut codes, scales)?)?;
+    /// assert_eq!((codes, scale), ([0x72], [127]));
+    /// # Ok::<(), narrowcast::Error>(())
+    /// ```
+    pub fn from_bytes(
+        operation: Operation,
+        input: Option<&'a [u8]>,
+        output: &'a mut [u8],
+        scales: Scales<'a>,
+    ) -> Result<Self> {
+        let (from, to, len) =
+            (operation.input_format(), operation.output_format(), operation.elements());
+        if input.is_none() && !matches!(operation.verb, Verb::RoundTrip(_) | Verb::FakeQuantize(_))
+        {
+            return Err(Error::Unsupported(
+                "on the host, only a round trip runs in place".to_owned(),
+            ));
+        }
+        let missing =
+            |problem: &str| Err(Error::Memory { which: "scales", problem: problem.to_owned() });
+        let scales = match (operation.verb, scales) {
+            (Verb::Convert(_) | Verb::RoundTrip(_) | Verb::FakeQuantize(_), _) => Scales::None,
+            (_, Scales::None) => return missing("are missing"),
+            (Verb::Quantize(scheme), scales) if scheme.scaling != Scaling::Supplied => match scales
+            {
+                Scales::Read(..) => return missing("must be writable"),
+                writable => writable,
+            },
+            (_, Scales::Write(bytes, tensor_scale)) => Scales::Read(bytes, *tensor_scale),
+            (_, readable) => readable,
+        };
+        let input = input.map(|bytes| Values::new(from, bytes, len)).transpose()?;
+        Self::new(operation, input, ValuesMut::new(to, output, len)?, scales)
+    }
+
     /// See [`convert`](crate::convert).
     pub fn convert(
         cast: Cast,
@@ -79,12 +125,12 @@ impl<'a> Job<'a> {
     ) -> Result<Self> {
         let (values, Quantized { scheme, shape, codes, scales, tensor_scale }) =
             (values.into(), quantized);
-        let codes = ValuesMut::new(scheme.element, codes.as_mut(), shape.elements())?;
-        let scales = match scheme.scaling {
-            Scaling::Supplied => Scales::Read(scales.as_mut(), *tensor_scale),
-            _ => Scales::Write(scales.as_mut(), tensor_scale),
-        };
-        Self::new(Operation::quantize(*scheme, values.format, *shape), Some(values), codes, scales)
+        let (operation, scales) = (
+            Operation::quantize(*scheme, values.format, *shape),
+            Scales::Write(scales.as_mut(), tensor_scale),
+        );
+        check_length(values.len, *shape)?;
+        Self::from_bytes(operation, Some(values.bytes), codes.as_mut(), scales)
     }
 
     /// See [`dequantize`](crate::dequantize).
@@ -139,10 +185,7 @@ impl<'a> Job<'a> {
             operation.shape,
             operation.output_format(),
         );
-        if len != shape.elements() {
-            let problem = format!("has {len} elements, but its shape is {shape}");
-            return Err(Error::Memory { which: "input", problem });
-        }
+        check_length(len, shape)?;
         if output.format != format && !takes_codes(output.format, format) {
             let problem = format!("holds {}, but the operation writes {format}", output.format);
             return Err(Error::Memory { which: "output", problem });
@@ -166,30 +209,6 @@ impl<'a> Job<'a> {
         self.input.unwrap_or(self.output)
     }
 
-    /// Runs `execute`, and fails if an element has no result.
-    pub(crate) fn run(mut self, execute: impl FnOnce(&mut Self) -> Losses) -> Result<Losses> {
-        self.guard_input()?;
-        let losses = execute(&mut self);
-        self.conclude(losses)
-    }
-
-    /// Fails now if the job would overwrite its input and then fail.
-    pub(crate) fn guard_input(&self) -> Result<()> {
-        if self.input.is_none() && self.operation.can_fail() {
-            self.find_undefined()
-        } else {
-            Ok(())
-        }
-    }
-
-    /// Turns a count of undefined elements into an error that names the first.
-    pub(crate) fn conclude(&self, losses: Losses) -> Result<Losses> {
-        if losses.undefined > 0 {
-            self.find_undefined()?;
-        }
-        Ok(losses)
-    }
-
     /// The index in the caller's whole tensor of our element `at`.
     pub(crate) fn callers_index(&self, at: u64) -> u64 {
         self.operation.first_index().wrapping_add(at) >> u32::from(self.complex)
@@ -205,6 +224,16 @@ impl Scales<'_> {
             Self::Write(bytes, outer) => Some((bytes, **outer)),
         }
     }
+}
+
+fn check_length(len: u64, shape: Shape) -> Result<()> {
+    if len == shape.elements() {
+        return Ok(());
+    }
+    Err(Error::Memory {
+        which: "input",
+        problem: format!("has {len} elements, but its shape is {shape}"),
+    })
 }
 
 /// Whether a slice of `slice` elements may take raw codes of `format`.

@@ -1,12 +1,13 @@
 //! Inputs on and beside the values and ties of a format, and awkward blocks for a scheme.
 
-use crate::job::Scales;
-use crate::random::Key;
+use crate::cpu;
 use crate::reference::{self, Exact};
-use crate::{Block, Cast, Format, Job, Operation, Overflow, Rounding, Scheme, Shape, packing};
+use crate::spec::{
+    Block, Cast, Format, Job, Key, Operation, Overflow, Rounding, Scales, Scheme, Shape, packing,
+};
 
 /// A seeded stream of random numbers.
-pub(super) struct Dice(Key, u32);
+pub(crate) struct Dice(Key, u32);
 
 impl Dice {
     pub fn new(seed: u64) -> Self {
@@ -114,7 +115,7 @@ pub(super) fn awkward_blocks(operation: Operation, scheme: Scheme, seed: u64) ->
         .map(|halves: u64| stepped(scheme.element, halves / 2, (halves % 2).into()).to_f64())
         .collect();
     let blocks: Vec<_> =
-        (0..shape.elements()).map(|at| reference::block_of(shape, scheme, at)).collect();
+        (0..shape.elements()).map(|at| operation.grid().block_of(at) as usize).collect();
     let product = |&block: &usize| match quotients[dice.below(quotients.len() as u64) as usize]
         * divisors[block]
     {
@@ -123,8 +124,10 @@ pub(super) fn awkward_blocks(operation: Operation, scheme: Scheme, seed: u64) ->
     };
     let products: Vec<f64> = blocks.iter().map(product).collect();
     let cut = Cast::to(format).rounding(Rounding::TowardZero).overflow(Overflow::Saturate);
-    let (products, _) =
-        crate::convert_to_vec::<u8>(cut, &products).expect("every number has a code");
+    let mut cut_products = vec![0u8; operation.input_bytes() as usize];
+    Job::convert(cut, &products, &mut cut_products)
+        .and_then(cpu::run)
+        .expect("every number has a code");
 
     // Each block's largest value goes in one place, so that a kernel that skips any place is caught.
     let (mut holder, mut seen) = (vec![0; maxima.len()], vec![0; maxima.len()]);
@@ -142,7 +145,7 @@ pub(super) fn awkward_blocks(operation: Operation, scheme: Scheme, seed: u64) ->
             }
             let code = match dice.below(8) {
                 0 => dice.bits(),
-                _ => (packing::read(&products, format.storage_bits(), at) + dice.below(4))
+                _ => (packing::read(&cut_products, format.storage_bits(), at) + dice.below(4))
                     .wrapping_sub(1),
             };
             let within = size(code) <= size(maxima[block]).min(float.largest_code());

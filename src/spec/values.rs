@@ -2,7 +2,11 @@
 
 use bytemuck::{NoUninit, Pod};
 
-use crate::{Error, Format, Operation, Result, Scheme, Shape};
+use super::error::{Error, Result};
+use super::format::Format;
+use super::operation::Operation;
+use super::scheme::Scheme;
+use super::shape::Shape;
 
 /// A Rust type that is stored as one element of a format.
 ///

@@ -1,6 +1,6 @@
 //! What can go wrong.
 
-use crate::{Format, Operation};
+use super::format::Format;
 
 /// The result of a fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -47,11 +47,16 @@ pub enum Error {
 
     /// An element that has no result, such as NaN in a format with no NaN.
     #[error("element {index}, {value}, has no value in {to}")]
+    #[non_exhaustive]
     NoResult {
         /// The first such element's index in the whole tensor.
         index: u64,
         /// Its value, as text.
         value: String,
+        /// Its value, to the nearest float64. A byte that is no bool is NaN.
+        number: f64,
+        /// The format that a round trip had reached, if it failed on the way back.
+        via: Option<Format>,
         /// The format that does not hold it.
         to: Format,
     },
@@ -91,8 +96,8 @@ pub enum Error {
         got: u64,
         /// The right bits.
         expected: u64,
-        /// The test that found it, if that was `prepare`'s own. The index is then in that test's
+        /// The operation of the test that found it, if that was `prepare`'s own. The index is then in that test's
         /// tensor, and the caller's buffers are untouched.
-        probe: Option<Box<Operation>>,
+        probe: Option<String>,
     },
 }

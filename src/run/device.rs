@@ -2,23 +2,11 @@
 
 use std::sync::OnceLock;
 
-use crate::format::named_enum;
-use crate::{Error, Job, Losses, Result, cpu, reference};
+use crate::check::Check;
+use crate::reference::{Executor, guarded};
+use crate::spec::{Error, Job, Losses, Result};
+use crate::{cpu, reference};
 use backend::Gpu;
-
-/// How much of the GPU's work the CPU repeats and compares.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Check {
-    /// Every bit.
-    #[default]
-    Full,
-    /// The first chunk, and then about one in eight.
-    Sample,
-    /// Nothing.
-    Off,
-}
-
-named_enum!(Check, "cross-check", Full = "full", Sample = "sample", Off = "off");
 
 /// The CPU or a GPU, for programs that let their user choose.
 #[derive(Debug, Default)]
@@ -59,10 +47,8 @@ impl Device {
     }
 
     /// Runs `job`.
-    pub fn run(&self, mut job: Job<'_>) -> Result<Losses> {
-        job.guard_input()?;
-        let losses = self.execute(&mut job)?;
-        job.conclude(losses)
+    pub fn run(&self, job: Job<'_>) -> Result<Losses> {
+        guarded(job, cpu::execute, |job| self.execute(job))
     }
 
     /// What runs the jobs: `CPU`, or the adapter's name.
@@ -115,15 +101,17 @@ impl Device {
     }
 
     /// What this device must agree with.
-    pub(crate) fn oracle(&self) -> fn(&mut Job<'_>) -> Losses {
+    pub(crate) fn oracle(&self) -> Executor {
         if self.is_gpu() { cpu::execute } else { reference::execute }
     }
 }
 
 #[cfg(all(feature = "gpu", not(target_family = "wasm")))]
 mod backend {
-    pub use crate::Gpu;
-    use crate::{Check, Device, Result};
+    use super::Device;
+    use crate::check::Check;
+    pub use crate::gpu::Gpu;
+    use crate::spec::Result;
 
     pub fn open(name: Option<&str>, hardware_only: bool, check: Check) -> Result<Gpu> {
         Ok(pollster::block_on(Gpu::open_best(name, hardware_only))?.cross_check(check))
@@ -138,7 +126,8 @@ mod backend {
 
 #[cfg(not(all(feature = "gpu", not(target_family = "wasm"))))]
 mod backend {
-    use crate::{Check, Error, Job, Losses, Result};
+    use crate::check::Check;
+    use crate::spec::{Error, Job, Losses, Result};
 
     #[derive(Debug)]
     pub enum Gpu {}

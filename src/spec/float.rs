@@ -1,7 +1,5 @@
 //! Floating-point formats as data.
 
-use crate::{Error, Result};
-
 /// Which codes of a float format are not ordinary numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Specials {
@@ -37,46 +35,6 @@ pub struct FloatFormat {
 }
 
 impl FloatFormat {
-    /// A custom format. The bias defaults to 2^(e-1) - 1, or 2^(e-1) for [`Specials::Fnuz`].
-    ///
-    /// Fails unless float64 holds every value of the format.
-    pub fn new(
-        exponent_bits: u32,
-        mantissa_bits: u32,
-        specials: Specials,
-        bias: Option<i32>,
-    ) -> Result<Self> {
-        let refuse = |why: &str| Err(Error::InvalidFormat(why.to_owned()));
-        if !(1..=11).contains(&exponent_bits) || mantissa_bits > 52 {
-            return refuse("it needs 1 to 11 exponent bits and at most 52 mantissa bits");
-        }
-        if specials == Specials::Fnu {
-            return refuse("only float8_e8m0fnu has no sign");
-        }
-        if specials == Specials::Ieee && (exponent_bits < 2 || mantissa_bits == 0) {
-            return refuse("infinity and NaN need 2 exponent bits and 1 mantissa bit");
-        }
-        let mut format = Self::standard(exponent_bits as u8, mantissa_bits as u8, specials);
-        if let Some(bias) = bias {
-            format.bias = bias.clamp(i16::MIN.into(), i16::MAX.into()) as i16;
-        }
-        if format.largest_code() == 0 {
-            return refuse("it holds no number but zero");
-        }
-        if format.emax() > 1023 || format.least_exponent() < -1074 {
-            return refuse("float64 does not hold all of its values; try another bias");
-        }
-        Ok(format)
-    }
-
-    /// The same format, writing these codes for +NaN and -NaN. Fails unless both are NaN in it.
-    pub fn with_nan_codes(self, positive: u64, negative: u64) -> Result<Self> {
-        match [positive, negative].into_iter().find(|&c| c > self.all_ones() || !self.is_nan(c)) {
-            Some(code) => Err(Error::InvalidFormat(format!("{code:#X} is not a NaN in it"))),
-            None => Ok(self.writing_nan(positive, negative)),
-        }
-    }
-
     /// A format with the default bias and NaN codes.
     pub(super) const fn standard(exponent_bits: u8, mantissa_bits: u8, specials: Specials) -> Self {
         let bias = (1 << (exponent_bits - 1)) - !matches!(specials, Specials::Fnuz) as i16;
@@ -154,6 +112,16 @@ impl FloatFormat {
             Specials::Fn | Specials::Fnu => self.magnitude_mask() - 1,
             Specials::Fnuz | Specials::None => self.magnitude_mask(),
         }
+    }
+
+    /// The largest finite value, to the nearest float32.
+    pub(crate) fn largest_value(self) -> f32 {
+        let code = self.largest_code();
+        let is_normal = code >> self.mantissa_bits != 0;
+        let significand =
+            code & ((1 << self.mantissa_bits) - 1) | u64::from(is_normal) << self.mantissa_bits;
+        let exponent = self.emax().max(self.emin());
+        (significand as f64 * 0.5f64.powi(self.mantissa_bits.into()) * 2f64.powi(exponent)) as f32
     }
 
     /// The code of +infinity, if there is one.

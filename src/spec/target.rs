@@ -2,8 +2,13 @@
 
 use std::{fmt, str::FromStr};
 
-use super::{Cast, Format, Scheme, names::unknown};
-use crate::{Error, Operation, Result, Shape};
+use super::cast::Cast;
+use super::error::{Error, Result};
+use super::format::Format;
+use super::names::unknown;
+use super::operation::Operation;
+use super::scheme::Scheme;
+use super::shape::Shape;
 
 /// A plain cast or a scaled scheme. It parses from the name of a format or of a scheme.
 #[derive(Clone, Copy, Debug, PartialEq)]

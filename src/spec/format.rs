@@ -1,18 +1,6 @@
-//! Formats, casts and schemes, as small `Copy` data.
+//! How one element is stored: the named formats, and what they have in common.
 
-mod cast;
-mod float;
-mod names;
-mod scheme;
-mod shape;
-mod target;
-
-pub use cast::{Cast, Overflow, Rounding};
-pub use float::{FloatFormat, Specials};
-pub(crate) use names::{clip, look_up, named_enum};
-pub use scheme::{MxRule, Scale, Scaling, Scheme};
-pub use shape::{Block, Shape};
-pub use target::Target;
+use super::float::{FloatFormat, Specials};
 
 /// How one element of a tensor is stored.
 ///
@@ -73,7 +61,7 @@ macro_rules! named_formats {
 
             /// Every named format.
             pub const ALL: &[Self] = &[$(Self::$constant),*];
-            const NAMES: &[&str] = &[$($name),*];
+            pub(super) const NAMES: &[&str] = &[$($name),*];
         }
     };
 }

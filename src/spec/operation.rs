@@ -2,7 +2,12 @@
 
 use std::fmt;
 
-use crate::{Cast, Error, Format, Result, Scheme, Shape};
+use super::cast::Cast;
+use super::error::{Error, Result};
+use super::format::Format;
+use super::grid::BlockGrid;
+use super::scheme::Scheme;
+use super::shape::{Block, Shape};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Verb {
@@ -100,6 +105,11 @@ impl Operation {
             Verb::Convert(_) | Verb::RoundTrip(_) => None,
             Verb::Quantize(s) | Verb::Dequantize(s) | Verb::FakeQuantize(s) => Some(s),
         }
+    }
+
+    /// The blocks that share a scale. A cast's tensor is one block.
+    pub(crate) fn grid(&self) -> BlockGrid {
+        BlockGrid::new(self.shape, self.scheme().map_or(Block::TENSOR, |scheme| scheme.block))
     }
 
     /// The same operation, with its scheme changed if it has one.

@@ -1,0 +1,165 @@
+//! Turning a count of elements with no result into an error that names the first.
+
+use std::future::ready;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+
+use super::cast::convert;
+use super::exact::Exact;
+use super::tensor::{execute, first_undefined};
+use crate::spec::{
+    Cast, Error, Format, Job, Key, Losses, Operation, Result, Scales, Scaling, Scheme, Shape, Verb,
+    packing, zeroed,
+};
+
+/// Does a job's work on the CPU. An element with no result gets code 0, and is counted.
+pub(crate) type Executor = fn(&mut Job<'_>) -> Losses;
+
+/// Runs `job` on the reference.
+pub fn run(job: Job<'_>) -> Result<Losses> {
+    guarded(job, execute, |job| Ok(execute(job)))
+}
+
+/// Runs `work`, and fails if an element has no result. Every device runs its jobs through this.
+///
+/// Devices only count such elements, so `search` goes through the job again to find the first.
+/// `work` hands the job back, as the future of an async closure that borrowed it could not be `Send`.
+#[inline]
+pub(crate) async fn guarded_async<'j, 'a, Work>(
+    job: &'j mut Job<'a>,
+    search: Executor,
+    work: impl FnOnce(&'j mut Job<'a>) -> Work,
+) -> Result<Losses>
+where
+    Work: Future<Output = (Result<Losses>, &'j mut Job<'a>)>,
+{
+    // In place, the search comes first, so that a job that fails leaves its values as they were.
+    if job.input.is_none() && job.operation.can_fail() {
+        job.find_undefined(search)?;
+    }
+    let (losses, job) = work(job).await;
+    let losses = losses?;
+    if losses.undefined > 0 {
+        job.find_undefined(search)?;
+    }
+    Ok(losses)
+}
+
+/// [`guarded_async`], for work that does not wait.
+#[inline]
+pub(crate) fn guarded<'a>(
+    mut job: Job<'a>,
+    search: Executor,
+    work: impl FnOnce(&mut Job<'a>) -> Result<Losses>,
+) -> Result<Losses> {
+    let running = pin!(guarded_async(&mut job, search, |job| ready((work(job), job))));
+    match running.poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(result) => result,
+        Poll::Pending => unreachable!("nothing in it waits"),
+    }
+}
+
+impl Job<'_> {
+    /// Fails with the first element that has no result.
+    fn find_undefined(&self, search: Executor) -> Result<()> {
+        let nan_at = match self.operation.verb {
+            Verb::Convert(cast) | Verb::RoundTrip(cast) => return self.find_in_cast(cast, search),
+            Verb::Quantize(_) => None,
+            Verb::Dequantize(scheme) => self.first_nan_product(scheme, search)?,
+            // Values of a format with no NaN are finite, so a NaN can only come from a given amax,
+            // which then makes NaN of them all.
+            Verb::FakeQuantize(Scheme { scaling: Scaling::Amax(amax), .. }) => {
+                let is_usable = amax.is_finite() && amax >= 0.0;
+                (!is_usable && self.operation.elements() > 0).then_some(0)
+            }
+            Verb::FakeQuantize(_) => None,
+        };
+        nan_at.map_or(Ok(()), |at| {
+            Err(self.no_result(
+                at,
+                Format::FLOAT32,
+                f32::NAN.to_bits().into(),
+                None,
+                self.operation.values,
+            ))
+        })
+    }
+
+    /// Dequantizes again, to a byte that holds NaN. Overflow saturates, so it makes no new one.
+    fn first_nan_product(&self, scheme: Scheme, search: Executor) -> Result<Option<u64>> {
+        let Some((bytes, tensor_scale)) = self.scales.get() else { return Ok(None) };
+        let operation = Operation::dequantize(scheme, Format::FLOAT8_E4M3FN, self.operation.shape);
+        let mut products = zeroed::<u8>("output", operation.output_bytes())?;
+        let (output, scales) = (&mut products[..], Scales::Read(bytes, tensor_scale));
+        search(&mut Job { operation, input: self.input, output, scales, complex: false });
+        Ok(products.iter().position(|product| product & 0x7F == 0x7F).map(|at| at as u64))
+    }
+
+    /// The search finds the piece, and the reference finds the element in it.
+    fn find_in_cast(&self, cast: Cast, search: Executor) -> Result<()> {
+        const PIECE: u64 = 4096;
+        let (whole, from) = (self.operation, self.operation.values);
+        let scratch_bytes = whole.output_format().bytes_for(PIECE.min(whole.elements()));
+        let mut scratch = vec![0; scratch_bytes as usize];
+        for start in (0..whole.elements()).step_by(PIECE as usize) {
+            let operation = whole.piece(start, Shape::new(1, PIECE.min(whole.elements() - start)));
+            let input = &self.source()[from.bytes_for(start) as usize..];
+            let input = &input[..operation.input_bytes() as usize];
+            let output = &mut scratch[..operation.output_bytes() as usize];
+            let scales = Scales::None;
+            let mut piece = Job { operation, input: Some(input), output, scales, complex: false };
+            if search(&mut piece).undefined > 0
+                && let Some(at) = first_undefined(&piece)
+            {
+                return Err(self.cast_failure(cast, start + at));
+            }
+        }
+        Ok(())
+    }
+
+    fn cast_failure(&self, cast: Cast, at: u64) -> Error {
+        let (from, to) = (self.operation.values, cast.format);
+        let code = packing::read(self.source(), from.storage_bits(), at);
+        let random = Key::new(cast.seed).bits(cast.first_index.wrapping_add(at));
+        match convert(cast, from, code, random) {
+            there if there.undefined => self.no_result(at, from, code, None, to),
+            there => self.no_result(at, from, code, Some((to, there.code)), from),
+        }
+    }
+
+    /// The error for `code` of `from`. A round trip that failed on its way back had reached `via`.
+    fn no_result(
+        &self,
+        at: u64,
+        from: Format,
+        code: u64,
+        via: Option<(Format, u64)>,
+        to: Format,
+    ) -> Error {
+        let rounded =
+            via.map(|(via, code)| format!(", rounded to {} in {via}", describe(via, code)));
+        Error::NoResult {
+            index: self.callers_index(at),
+            value: describe(from, code) + &rounded.unwrap_or_default(),
+            number: if from == Format::BOOL {
+                f64::NAN
+            } else {
+                Exact::decode(from, code).to_f64()
+            },
+            via: via.map(|(via, _)| via),
+            to,
+        }
+    }
+}
+
+/// An element, as an error shows it.
+fn describe(format: Format, code: u64) -> String {
+    match Exact::decode(format, code) {
+        _ if format == Format::BOOL => format!("the invalid bool byte {code:#04X}"),
+        Exact::Finite { negative, significand, .. } if format.as_integer().is_some() => {
+            format!("{}{significand}", if negative { "-" } else { "" })
+        }
+        value if format.as_narrow().is_some() => format!("{:?}", value.to_f64() as f32),
+        value => format!("{:?}", value.to_f64()),
+    }
+}

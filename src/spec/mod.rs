@@ -1,0 +1,40 @@
+//! What an operation is, as plain data: formats, casts, schemes, shapes, memory and errors.
+
+mod cast;
+mod custom;
+mod error;
+mod float;
+mod format;
+mod format_names;
+mod grid;
+mod job;
+mod losses;
+mod names;
+mod operation;
+pub(crate) mod packing;
+mod random;
+mod scale;
+mod scheme;
+mod shape;
+mod target;
+mod values;
+
+pub use cast::{Cast, Overflow, Rounding};
+pub use error::{Error, Result};
+pub use float::{FloatFormat, Specials};
+pub(crate) use format::Kind;
+pub use format::{Format, IntegerFormat};
+pub(crate) use grid::BlockGrid;
+pub use job::{Job, Scales};
+pub use losses::Losses;
+pub(crate) use names::{clip, look_up, named_enum};
+pub use operation::Operation;
+pub(crate) use operation::Verb;
+pub(crate) use random::Key;
+pub use scale::{MxRule, Scale};
+pub(crate) use scale::{ScaleRecipe, ScaleRule, ScaleStorage};
+pub use scheme::{Scaling, Scheme};
+pub use shape::{Block, Shape};
+pub use target::Target;
+pub(crate) use values::zeroed;
+pub use values::{Element, Quantized, Values, ValuesMut};
