@@ -86,6 +86,7 @@ impl Checkpoint {
             let folder: PathBuf = path.components().chain(place.components()).collect();
             let mut model = Self::open_with(&folder, None, variant)?;
             model.contents.is_pipeline = contents.is_pipeline;
+            model.contents.has_modules = contents.has_modules;
             let part = Part { path: place.clone(), model };
             let first = whole.shards.len();
             whole.tensors.extend(part.model.tensors.iter().map(|t| t.in_whole(&part, first)));

@@ -119,7 +119,7 @@ impl fmt::Display for Error {
                         format!("turn most of its non-zero values ({values}) into zero")
                     }
                     Damage::Bool => "keep only which values are zero".to_owned(),
-                    Damage::Coarse => "lose far more of the model than a scheme".to_owned(),
+                    Damage::Coarse => "cost the model much of its accuracy".to_owned(),
                 };
                 format!("tensor {tensor}: an unscaled cast to {format} would {harm}; use {instead}")
             }

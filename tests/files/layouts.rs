@@ -398,3 +398,31 @@ fn nothing_of_the_old_quantization_is_left() {
     assert_eq!(dir.load("out"), named([("a.weight", f32s(&[1, 2], &[2.0; 2]))]));
     assert_eq!(dir.metadata("out/model.safetensors").into_keys().collect::<Vec<_>>(), ["license"]);
 }
+
+#[test]
+fn mistral_scales_lie_beside_the_weight() {
+    let codes = codes(6, 4);
+    let arrays = named([
+        ("wq.weight", array(F8_E4M3, &[2, 3], codes.clone())),
+        ("wq.qscale_weight", array(BF16, &[], cast(&[0.375], Format::BFLOAT16))),
+        ("wq.qscale_act", f32s(&[], &[5.0])),
+    ]);
+    let dir = model(json!({ "quant_method": "fp8", "weight_block_size": null }), &arrays);
+    assert_reads(&dir, "wq.weight", dense(&[2, 3], |at| fp8(codes[at]) * 0.375));
+}
+
+#[test]
+fn modelopt_may_quantize_only_the_kv_cache() {
+    let config =
+        json!({ "quant_method": "modelopt", "quant_algo": null, "kv_cache_quant_algo": "FP8" });
+    let weight = weights(&[2, 3], 5);
+    let mut arrays =
+        named([("k_proj.weight", weight.clone()), ("k_proj.k_scale", f32s(&[], &[5.0]))]);
+    let beside = model(Value::Null, &arrays);
+    beside.write("in/hf_quant_config.json", json!({ "quantization": config }).to_string());
+    for dir in [model(config.clone(), &arrays), beside] {
+        assert_reads(&dir, "k_proj.weight", f32s(&[2, 3], &weight.floats()));
+    }
+    arrays.insert("v_proj.weight".to_owned(), array(F8_E4M3, &[2, 3], codes(6, 6)));
+    model(config, &arrays).refuses("in", "out", &to("f32"), "its scales are missing");
+}

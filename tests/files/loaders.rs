@@ -212,8 +212,14 @@ fn formats_that_pytorch_cannot_read_are_named() {
 #[test]
 fn fake_quantization_is_quantizing_and_converting_back() {
     let dir = models(128, "bfloat16");
-    let folders =
-        ["fp8-tensor", "fp8-block", "mxfp4", "nvfp4 --for=vllm", "nvfp4 --for=transformers"];
+    let folders = [
+        "fp8-tensor",
+        "fp8-row *",
+        "fp8-block",
+        "mxfp4",
+        "nvfp4 --for=vllm",
+        "nvfp4 --for=transformers",
+    ];
     let files = Scheme::PRESETS.iter().map(|(name, _)| (*name, "q.safetensors"));
     for (options, quantized) in folders.map(|options| (options, "q")).into_iter().chain(files) {
         let (fake, back) = (format!("fake-{quantized}"), format!("back-{quantized}"));
@@ -222,4 +228,19 @@ fn fake_quantization_is_quantizing_and_converting_back() {
         dir.convert("moe", &fake, &to(&format!("{options} --force --fake-quant"))).unwrap();
         assert!(dir.load(&fake) == dir.load(&back), "{options} to {quantized}");
     }
+}
+
+#[test]
+fn fake_quantization_skips_what_quantizing_skips_unless_it_is_named() {
+    let (dir, (config, arrays)) = (Scratch::new(), llama(64));
+    let part = named([("linear.weight", weights(&[8, 64], 1))]);
+    dir.save_model("in", &config, &arrays, 1);
+    dir.save_model("in/part", &json!({}), &part, 1);
+    let embedding = "model.embed_tokens.weight";
+    dir.convert("in", "globbed", &to("mxfp4 * --fake-quant")).unwrap();
+    assert!(dir.load("globbed")[embedding] == arrays[embedding] && dir.load("globbed") != arrays);
+    assert!(dir.load("globbed/part") == part);
+    let options = to(&format!("mxfp4 {embedding} part/linear.weight --fake-quant"));
+    dir.convert("in", "named", &options).unwrap();
+    assert!(dir.load("named")[embedding] != arrays[embedding] && dir.load("named/part") != part);
 }

@@ -1,6 +1,6 @@
 //! Planning a folder of several models, each of which gets a plan of its own.
 
-use super::{Action, LeftOut, Options, Pick, Plan, Step, select};
+use super::{Action, LeftOut, Options, Pick, Plan, Step, linear, select};
 use crate::files::checkpoint::Part;
 use crate::files::error::{Error, Result};
 use crate::files::output::Destination;
@@ -9,6 +9,12 @@ use crate::spec::Target;
 
 fn quantizes(options: &Options) -> bool {
     matches!(options.target, Target::Scheme(_)) && !options.fake_quant
+}
+
+/// Whether the target is a scheme in which the folder's main model can be quantized.
+fn suits_main_model(input: &Checkpoint, options: &Options) -> bool {
+    matches!(options.target, Target::Scheme(_))
+        && input.main_model().is_some_and(|main| linear::quantizable_config(main).is_ok())
 }
 
 /// Fails if the library that loads the whole folder would not run the output.
@@ -23,7 +29,8 @@ pub fn check_library(input: &Checkpoint, options: &Options) -> Result<()> {
     }
     // sentence-transformers calls `forward` itself, past the hook that dequantizes the weights.
     let library = if input.contents.is_pipeline { "diffusers" } else { "sentence-transformers" };
-    let or = if has_main { ", or write it for one loader alone with --for" } else { "" };
+    let has_loader = suits_main_model(input, options);
+    let or = if has_loader { ", or write it for one loader alone with --for" } else { "" };
     Err(Error::Refused(format!(
         "cannot quantize {shown}: {library} is not known to run it in {}; cast it to bf16 or \
          fp16, or use --fake-quant{or}",
@@ -53,8 +60,9 @@ impl<'a> Plan<'a> {
                     "no loader takes {} quantized, as it is not in the folder's main model",
                     part.name(model.tensors[at].name())
                 )));
-            } else if stays_dense {
-                picks.fill(Pick::No);
+            } else if stays_dense || (suits_main_model(input, options) && !part.is_main()) {
+                // Fake quantization skips the same parts, but takes a tensor that is named exactly.
+                picks.iter_mut().filter(|p| **p != Pick::Named).for_each(|pick| *pick = Pick::No);
             }
             let selection = match picks.iter().all(|&pick| pick == Pick::No) {
                 true => Err(Error::NothingSelected {

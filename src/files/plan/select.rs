@@ -15,7 +15,7 @@ struct Selector<'a> {
     input: &'a Checkpoint,
     options: &'a Options,
     output: Kind,
-    /// The model's config, if loaders are to take the output quantized.
+    /// The model's config, if only what loaders take quantized is selected.
     loadable: Option<&'a Value>,
     dense: Format,
 }
@@ -38,6 +38,9 @@ pub fn select<'a>(
             super::quantization::Storage::required(scheme)?;
             loadable = Some(linear::quantizable_config(input)?);
         }
+    } else if matches!(options.target, Target::Scheme(_)) && output == Kind::Folder {
+        // Fake quantization selects what real quantization would, wherever that is possible.
+        loadable = linear::quantizable_config(input).ok();
     }
     let selector =
         Selector { input, options, output, loadable, dense: config::dense_format(input) };
@@ -102,7 +105,7 @@ impl Selector<'_> {
             self.loadable.is_none_or(|config| is_float && linear::is_loadable(tensor, config));
         Ok(match (pick, self.options.target) {
             (Pick::No, _) => false,
-            (Pick::Named, _) if !is_loadable => {
+            (Pick::Named, _) if !is_loadable && !self.options.fake_quant => {
                 return Err(Error::Refused(format!(
                     "not every loader takes {name} quantized, as it is no linear layer's own \
                      weight, or is a router's or a draft projection's; leave it out, or use \

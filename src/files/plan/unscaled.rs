@@ -1,7 +1,8 @@
 //! Stopping a cast that would ruin a model for want of scales.
 
-use super::{Action, Plan, Step};
+use super::{Action, Plan, Step, linear};
 use crate::files::error::{Damage, Error, Result};
+use crate::files::input::Contents;
 use crate::files::stored::Kind;
 use crate::files::stream::Pipeline;
 use crate::spec::{Block, Format, Losses, Target};
@@ -62,7 +63,12 @@ impl Plan<'_> {
     fn damage(&self, step: &Step<'_>, format: Format, damage: Damage) -> Error {
         // Loaders take a folder only in the float schemes.
         let in_file = self.destination.kind != Kind::Folder || self.options.fake_quant;
+        let Contents { is_pipeline, has_modules, .. } = self.input.contents;
+        let takes_schemes = !is_pipeline
+            && (!has_modules || self.options.loader.is_some())
+            && linear::quantizable_config(self.input).is_ok();
         let instead = match (format.as_float().is_some(), format.bits()) {
+            _ if !in_file && !takes_schemes => "bf16",
             (true, 9..) => "bf16",
             (false, 2..=4) if in_file => "int4-group",
             (false, _) if in_file => "int8-row",
