@@ -1,31 +1,26 @@
 //! The CPU kernels.
 //!
-//! A job is cut into pieces for threads, and each piece into tiles that stay in the first cache.
-//! A tile goes through one or more plain loops, each compiled for several instruction sets.
+//! A job is cut into spans for threads, and each span into tiles that stay in the first cache.
+//! `choose.rs` picks the loops for a tile of a cast, and `scaled/` those for a scheme.
 
-mod bfloat16;
-mod convert;
-mod decode;
-mod edges;
-mod encode;
-mod expand;
-mod float16;
-mod lane;
-mod machine;
-mod narrower;
+mod choose;
+mod element;
+mod fallback;
+mod fast;
+mod general;
+mod native;
 mod pack;
+mod rounding;
 mod scaled;
 mod scratch;
 mod simd;
 mod threads;
 mod tiles;
-mod vector;
-mod wide;
 
-pub(crate) use lane::{decode_scalar, encode_scalar};
+pub(crate) use element::{decode_scalar, encode_scalar};
 
-use self::convert::{convert, round_trip};
-use self::tiles::{Piece, Tile};
+use self::choose::{convert, round_trip};
+use self::tiles::{Span, Tile};
 use crate::reference::guarded;
 use crate::spec::{Job, Losses, Operation, Result, Scheme, Shape, Values, Verb};
 
@@ -36,29 +31,28 @@ pub(crate) fn run(job: Job<'_>) -> Result<Losses> {
 /// Does the job's work. An element with no result gets code 0, and is counted.
 pub(crate) fn execute(job: &mut Job<'_>) -> Losses {
     let Job { operation, input, output, scales, .. } = job;
-    let (piece, from) = (Piece::new(operation, *input, output), &operation.values);
+    let (span, from) = (Span::new(operation, *input, output), &operation.values);
     match &operation.verb {
-        Verb::Convert(cast) => each_tile(piece, |tile| convert(from, cast, tile)),
+        Verb::Convert(cast) => each_tile(span, |tile| convert(from, cast, tile)),
         Verb::RoundTrip(cast) => {
             let back = cast.back_to(*from);
-            each_tile(piece, |tile| round_trip(from, cast, &back, tile))
+            each_tile(span, |tile| round_trip(from, cast, &back, tile))
         }
         Verb::Quantize(scheme) | Verb::Dequantize(scheme) | Verb::FakeQuantize(scheme) => {
-            scaled::execute(operation, scheme, piece, scales)
+            scaled::execute(operation, scheme, span, scales)
         }
     }
 }
 
 #[inline(always)]
-fn each_tile(piece: Piece<'_>, work: impl Fn(Tile<'_>) -> Losses + Sync) -> Losses {
-    let run = |piece: Piece<'_>| {
-        scratch::with(|spare, _| piece.for_each_tile(spare, |_, tile| work(tile)))
-    };
-    match threads::worth(piece.len) {
-        1 => run(piece),
+fn each_tile(span: Span<'_>, work: impl Fn(Tile<'_>) -> Losses + Sync) -> Losses {
+    let run =
+        |span: Span<'_>| scratch::with(|spare, _| span.for_each_tile(spare, |_, tile| work(tile)));
+    match threads::worth(span.len) {
+        1 => run(span),
         threads => {
-            let task_len = threads::task_len(piece.len, threads, scratch::TILE);
-            threads::share(threads, piece.chunks(task_len), run)
+            let task_len = threads::task_len(span.len, threads, scratch::TILE);
+            threads::share(threads, span.chunks(task_len), run)
         }
     }
 }
@@ -75,5 +69,5 @@ pub fn amax<'a>(values: impl Into<Values<'a>>) -> Result<f32> {
     let Values { format, bytes, len } = values.into();
     Operation::quantize(Scheme::FP8_TENSOR, format, Shape::new(1, len)).check()?;
     let bits = format.as_narrow().map_or(0, |float| scaled::amax(float, bytes, len as usize));
-    Ok(f32::from_bits(if bits > lane::INFINITY { lane::NAN } else { bits }))
+    Ok(f32::from_bits(if bits > element::INFINITY { element::NAN } else { bits }))
 }

@@ -1,4 +1,4 @@
-//! Cutting a job into pieces for threads, and pieces into tiles of whole-byte codes.
+//! Cutting a job into spans for threads, and spans into tiles of whole-byte codes.
 
 use std::ops::Range;
 
@@ -24,7 +24,7 @@ pub(super) struct Tile<'a> {
     pub len: usize,
     pub input: &'a [u8],
     pub output: &'a mut [u8],
-    /// Each element's random bits. Empty unless rounding is stochastic.
+    /// Each element's random bits. There are none unless rounding is stochastic.
     pub random: &'a [u16],
     pub spare: Spare<'a>,
 }
@@ -32,7 +32,7 @@ pub(super) struct Tile<'a> {
 impl Tile<'_> {
     /// The same tile, for a step that may give up.
     #[inline(always)]
-    pub fn again(&mut self) -> Tile<'_> {
+    pub fn reborrow(&mut self) -> Tile<'_> {
         Tile { output: self.output, spare: self.spare, ..*self }
     }
 
@@ -49,7 +49,7 @@ impl Tile<'_> {
         second(result, Tile { input: between, spare, ..self })
     }
 
-    /// Some of its elements.
+    /// A tile of some of this tile's elements.
     pub fn part(&mut self, Range { start, end }: Range<usize>) -> Tile<'_> {
         let (from, to) = (self.input.len() / self.len, self.output.len() / self.len);
         Tile {
@@ -63,11 +63,11 @@ impl Tile<'_> {
 }
 
 /// Consecutive elements of a job, which start on a byte in its input and its output.
-pub(super) struct Piece<'a> {
-    /// The first one's place in the job.
+pub(super) struct Span<'a> {
+    /// The first element's place in the job.
     pub start: usize,
     pub len: usize,
-    /// `None` in place.
+    /// There is none in place, where `output` starts out holding it.
     input: Option<&'a [u8]>,
     output: &'a mut [u8],
     input_bits: usize,
@@ -76,7 +76,7 @@ pub(super) struct Piece<'a> {
     stream: Option<(Key, u64)>,
 }
 
-impl<'a> Piece<'a> {
+impl<'a> Span<'a> {
     #[inline(always)]
     pub fn new(operation: &Operation, input: Option<&'a [u8]>, output: &'a mut [u8]) -> Self {
         let (rounding, seed, first_index) = match &operation.verb {
@@ -110,9 +110,9 @@ impl<'a> Piece<'a> {
         len.saturating_mul(8 >> zeros.min(3))
     }
 
-    /// Pieces of `len` elements, which fill whole bytes, and then the rest.
+    /// Cuts it into spans of `len` elements, which fill whole bytes, and then the rest.
     #[inline(always)]
-    pub fn chunks(mut self, len: usize) -> impl Iterator<Item = Piece<'a>> {
+    pub fn chunks(mut self, len: usize) -> impl Iterator<Item = Span<'a>> {
         std::iter::from_fn(move || {
             let len = Some(len.min(self.len)).filter(|&len| len > 0)?;
             let input = match &mut self.input {
@@ -120,7 +120,7 @@ impl<'a> Piece<'a> {
                 None => None,
             };
             let output = self.output.split_off_mut(..bytes(self.output_bits, len))?;
-            let first = Piece { len, input, output, ..self };
+            let first = Span { len, input, output, ..self };
             (self.start, self.len) = (self.start + len, self.len - len);
             Some(first)
         })
@@ -134,8 +134,7 @@ impl<'a> Piece<'a> {
         mut work: impl FnMut(usize, Tile<'_>) -> Losses,
     ) -> Losses {
         let mut losses = Losses::default();
-        for Piece { start, len, input, output, input_bits, output_bits, stream } in
-            self.chunks(TILE)
+        for Span { start, len, input, output, input_bits, output_bits, stream } in self.chunks(TILE)
         {
             let (input, spare) = match input {
                 Some(input) if input_bits >= 8 => (input, &mut *spare),
@@ -211,7 +210,7 @@ pub(super) fn there_and_back(
         undefined: second.undefined,
     };
     // Counts merge unless both ways lost values alike, which may or may not be the same values.
-    let (first, second) = both(0, tile.again());
+    let (first, second) = both(0, tile.reborrow());
     let overlap =
         first.overflowed.min(second.overflowed) + first.became_zero.min(second.became_zero);
     if overlap + first.undefined == 0 {

@@ -1,6 +1,6 @@
 //! Conversions of one code of at most 8 bits, behind the scalar types.
 
-use super::Number;
+use super::value::Number;
 use crate::cpu::{decode_scalar, encode_scalar};
 use crate::spec::{Cast, FloatFormat, Overflow, Result};
 

@@ -1,10 +1,10 @@
-//! One code of a format: its fields, its class, its neighbours and its value.
+//! One code of a format: its fields, its class, its neighbours, its value, and rounding to one.
 
 use std::{fmt, num::FpCategory};
 
-use super::{Number, invalid};
-use crate::reference::Exact;
-use crate::spec::{FloatFormat, Format, Result};
+use super::value::Number;
+use crate::reference::{self, Exact};
+use crate::spec::{Cast, Error, FloatFormat, Format, Key, Losses, Overflow, Result};
 
 /// The bits of one element of a real format. [`Cast::encode`](crate::Cast::encode) makes one from
 /// a number. It prints in hexadecimal.
@@ -39,7 +39,9 @@ fn check_width(what: &str, value: u64, width: u32, format: Format) -> Result<()>
     if value <= largest {
         return Ok(());
     }
-    Err(invalid(format!("{value:#X} is not {what} of {format}, whose largest is {largest:#X}")))
+    Err(Error::InvalidNumber(format!(
+        "{value:#X} is not {what} of {format}, whose largest is {largest:#X}"
+    )))
 }
 
 impl Code {
@@ -47,7 +49,9 @@ impl Code {
     pub fn new(format: Format, bits: u64) -> Result<Self> {
         if format.is_complex() {
             let part = format.part();
-            return Err(invalid(format!("{format} is two codes of {part}; take each in turn")));
+            return Err(Error::InvalidNumber(format!(
+                "{format} is two codes of {part}; take each in turn"
+            )));
         }
         let width = if format == Format::BOOL { 1 } else { format.bits() };
         check_width("a code", bits, width, format).map(|()| Self { format, bits })
@@ -56,7 +60,7 @@ impl Code {
     /// Joins the fields of a float. Fails if one is out of range, or the format is not a float.
     pub fn from_fields(format: Format, fields: Fields) -> Result<Self> {
         let Some(float) = format.as_float() else {
-            return Err(invalid(format!("{format} has no exponent and mantissa")));
+            return Err(Error::InvalidNumber(format!("{format} has no exponent and mantissa")));
         };
         let Fields { sign, exponent, mantissa } = fields;
         check_width("a sign", sign, float.is_signed().into(), format)?;
@@ -146,6 +150,46 @@ fn step_float(float: FloatFormat, bits: u64, up: bool) -> Option<u64> {
         _ if up == (sign == 0) => (magnitude < top).then(|| bits + 1),
         1 if !float.has_negative_zero() => Some(0),
         _ => Some(bits - 1),
+    }
+}
+
+impl Cast {
+    /// Rounds one number to the cast's format, once, and says what was lost.
+    ///
+    /// It follows the rules for slices, with one exception: a number that does not fit an integer
+    /// format is an error unless an overflow policy is chosen.
+    ///
+    /// ```
+    /// use narrowcast::{Cast, Format, Number, Overflow};
+    ///
+    /// let (third, _) = Cast::to(Format::FLOAT16).encode(Number::ratio(1, 3)?)?;
+    /// assert_eq!(third.bits(), 0x3555);
+    ///
+    /// let int8 = Cast::to(Format::INT8);
+    /// assert!(int8.encode(300).is_err());
+    /// assert_eq!(int8.overflow(Overflow::Wrap).encode(300)?.0.bits(), 44);
+    /// # Ok::<(), narrowcast::Error>(())
+    /// ```
+    pub fn encode(mut self, number: impl Into<Number>) -> Result<(Code, Losses)> {
+        let (number, to_integer) = (number.into(), self.format.as_integer().is_some());
+        self.check(Format::FLOAT64)?;
+        if to_integer {
+            self.overflow.get_or_insert(Overflow::Error);
+        }
+        let random = Key::new(self.seed).bits(self.first_index);
+        let outcome = reference::encode(self, number.cut_short(to_integer), random);
+        if outcome.undefined {
+            let value = number.to_string();
+            let value = if value.len() > 40 { format!("{number:.16e}") } else { value };
+            return Err(Error::NoResult {
+                index: self.first_index,
+                value,
+                number: number.to_f64(),
+                via: None,
+                to: self.format,
+            });
+        }
+        Ok((Code::new(self.format, outcome.code)?, outcome.losses()))
     }
 }
 

@@ -4,7 +4,7 @@ use std::{cmp::Ordering, fmt, str::FromStr};
 
 use num_bigint::BigUint;
 
-use super::{Number, invalid};
+use super::value::Number;
 use crate::spec::{Error, Result};
 
 /// These keep any text quick to read. A float64 needs at most 1,077 characters.
@@ -78,11 +78,13 @@ impl FromStr for Number {
         let text = text.trim();
         if text.len() > MAX_BYTES {
             let length = text.len();
-            return Err(invalid(format!("a number has at most {MAX_BYTES} bytes, not {length}")));
+            return Err(Error::InvalidNumber(format!(
+                "a number has at most {MAX_BYTES} bytes, not {length}"
+            )));
         }
         parse(&text.to_ascii_lowercase().replace('_', "")).map_err(|mistake| {
             let text = crate::spec::clip(text);
-            invalid(match mistake {
+            Error::InvalidNumber(match mistake {
                 Mistake::Malformed => format!(
                     "{text:?} is not a number; write it like -6.25, 1e-8, 2^-24, 1/3, inf or nan"
                 ),

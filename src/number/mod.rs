@@ -13,8 +13,3 @@ pub use scalar::{
     F8E5M2Fnuz, F8E8M0,
 };
 pub use value::Number;
-
-/// The error for a number, code or field that cannot exist.
-fn invalid(why: String) -> crate::Error {
-    crate::Error::InvalidNumber(why)
-}

@@ -2,8 +2,8 @@
 
 use std::{fmt, hash, ops, str::FromStr};
 
-use super::Code;
 use super::byte::{encode, parse, round_to_odd, values};
+use super::code::Code;
 use crate::spec::{Element, Error, FloatFormat, Format, Result};
 
 /// The operators, which promote both sides to f32.

@@ -1,12 +1,11 @@
-//! Exact numbers, and rounding one to a format.
+//! Exact numbers, and their arithmetic.
 
 use std::{cmp::Ordering, ops};
 
 use num_bigint::{BigInt, BigUint, Sign};
 
-use super::{Code, invalid};
-use crate::reference::{self, Exact};
-use crate::spec::{Cast, Element, Error, Format, Key, Losses, Overflow, Result};
+use crate::reference::Exact;
+use crate::spec::{Element, Error, Result};
 
 /// A number with no rounding in it: a ratio of integers, ±0, ±infinity or NaN.
 ///
@@ -28,7 +27,7 @@ use crate::spec::{Cast, Element, Error, Format, Key, Losses, Overflow, Result};
 #[derive(Clone)]
 pub struct Number {
     pub(super) negative: bool,
-    /// Not in lowest terms. Infinity is n/0 and NaN is 0/0, so arithmetic needs few special cases.
+    /// The ratio is not reduced. Infinity is n/0 and NaN is 0/0, which spares most special cases.
     pub(super) numerator: BigUint,
     pub(super) denominator: BigUint,
 }
@@ -40,7 +39,7 @@ impl Number {
     /// `numerator / denominator`. Fails if the denominator is zero.
     pub fn ratio(numerator: i128, denominator: i128) -> Result<Self> {
         match denominator {
-            0 => Err(invalid(format!("{numerator}/0 divides by zero"))),
+            0 => Err(Error::InvalidNumber(format!("{numerator}/0 divides by zero"))),
             _ => Ok(&Self::from(numerator) / &Self::from(denominator)),
         }
     }
@@ -80,7 +79,7 @@ impl Number {
     }
 
     /// A short value that rounds as this one does: its leading bits, then one bit for all the rest.
-    fn cut_short(&self, to_integer: bool) -> Exact {
+    pub(super) fn cut_short(&self, to_integer: bool) -> Exact {
         let Self { negative, mut numerator, denominator } = self.clone();
         if !self.is_finite() {
             return if self.is_nan() {
@@ -110,46 +109,6 @@ impl Number {
     fn over(&self, other: &Self) -> BigInt {
         let sign = if self.negative { Sign::Minus } else { Sign::Plus };
         BigInt::from_biguint(sign, &self.numerator * &other.denominator)
-    }
-}
-
-impl Cast {
-    /// Rounds one number to the cast's format, once, and says what was lost.
-    ///
-    /// It follows the rules for slices, with one exception: a number that does not fit an integer
-    /// format is an error unless an overflow policy is chosen.
-    ///
-    /// ```
-    /// use narrowcast::{Cast, Format, Number, Overflow};
-    ///
-    /// let (third, _) = Cast::to(Format::FLOAT16).encode(Number::ratio(1, 3)?)?;
-    /// assert_eq!(third.bits(), 0x3555);
-    ///
-    /// let int8 = Cast::to(Format::INT8);
-    /// assert!(int8.encode(300).is_err());
-    /// assert_eq!(int8.overflow(Overflow::Wrap).encode(300)?.0.bits(), 44);
-    /// # Ok::<(), narrowcast::Error>(())
-    /// ```
-    pub fn encode(mut self, number: impl Into<Number>) -> Result<(Code, Losses)> {
-        let (number, to_integer) = (number.into(), self.format.as_integer().is_some());
-        self.check(Format::FLOAT64)?;
-        if to_integer {
-            self.overflow.get_or_insert(Overflow::Error);
-        }
-        let random = Key::new(self.seed).bits(self.first_index);
-        let outcome = reference::encode(self, number.cut_short(to_integer), random);
-        if outcome.undefined {
-            let value = number.to_string();
-            let value = if value.len() > 40 { format!("{number:.16e}") } else { value };
-            return Err(Error::NoResult {
-                index: self.first_index,
-                value,
-                number: number.to_f64(),
-                via: None,
-                to: self.format,
-            });
-        }
-        Ok((Code::new(self.format, outcome.code)?, outcome.losses()))
     }
 }
 

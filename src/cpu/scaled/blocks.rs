@@ -1,22 +1,22 @@
-//! From elements to a value per block, and back.
+//! Finding each block's largest magnitude, and giving each element its block's divisor.
 
 use std::ops::Range;
 
 use fearless_simd::{prelude::*, u8x32, u8x64, u16x16, u32x16};
 
-use super::grid::{Grid, Run};
-use crate::cpu::decode::widen;
-use crate::cpu::lane::{Decoder, SIGN};
+use super::runs::{BlockRun, BlockWalk};
+use crate::cpu::choose::widen_to_float32;
+use crate::cpu::element::{Decoder, SIGN};
+use crate::cpu::fast::steps::{TileScales, with_vectors};
 use crate::cpu::scratch::{Spare, TILE, take};
 use crate::cpu::simd::{specialized, vectorized};
 use crate::cpu::tiles::{Tile, staged};
-use crate::cpu::vector::{TileScales, with_vectors};
 use crate::spec::{FloatFormat, Format, Specials};
 
 /// Raises each block's entry to the f32 bits of its largest magnitude among `elements`, whose
 /// codes are `input`. NaN ranks above infinity. `maxima` starts out zero, at block `first`.
 pub(super) fn find_maxima(
-    grid: &Grid,
+    walk: &BlockWalk,
     format: FloatFormat,
     input: &[u8],
     elements: Range<usize>,
@@ -25,11 +25,11 @@ pub(super) fn find_maxima(
 ) {
     let bits = Format::from(format).storage_bits() as usize;
     if Format::from(format) == Format::FLOAT32 {
-        return raise_32(grid, input, elements, !SIGN, first, maxima);
+        return raise_32(walk, input, elements, !SIGN, first, maxima);
     }
     if bits == 16 && format.specials() != Specials::Fnuz {
         // Magnitudes rank as their codes do, so only each block's largest is decoded.
-        raise_16(grid, input, elements, format.magnitude_mask() as u16, first, maxima);
+        raise_16(walk, input, elements, format.magnitude_mask() as u16, first, maxima);
         let decoder = Decoder::new(format);
         return vectorized! {
             for amax in maxima {
@@ -41,8 +41,8 @@ pub(super) fn find_maxima(
         let len = TILE.min(elements.end - start);
         let (input, spare) = staged(bits, packed, len, spare);
         let (output, spare) = take(spare, 4 * len);
-        widen(format, Tile { len, input, output, random: &[], spare });
-        raise_32(grid, output, start..start + len, !SIGN, first, maxima);
+        widen_to_float32(format, Tile { len, input, output, random: &[], spare });
+        raise_32(walk, output, start..start + len, !SIGN, first, maxima);
     }
 }
 
@@ -50,7 +50,7 @@ pub(super) fn find_maxima(
 macro_rules! raise {
     ($name:ident, $code:ty, $sixteen:ident, $bytes:ident) => {
         fn $name(
-            grid: &Grid,
+            walk: &BlockWalk,
             input: &[u8],
             elements: Range<usize>,
             mask: $code,
@@ -68,7 +68,7 @@ macro_rules! raise {
                 *amax = (*amax).max(top.into());
             }
 
-            /// For a few vectors, which the compiler would gather from across the blocks.
+            /// Takes a block of a few vectors, where the compiler would gather across the blocks.
             #[inline(always)]
             fn raise_few<S: Simd>(simd: S, amax: &mut u32, codes: &[Code], mask: $code) {
                 let mut top = $sixteen::splat(simd, 0);
@@ -80,7 +80,7 @@ macro_rules! raise {
             }
 
             with_vectors!(simd => {
-                grid.for_each_run(elements, #[inline(always)] |Run { offset, block, len, count }| {
+                walk.for_each_run(elements, #[inline(always)] |BlockRun { offset, block, len, count }| {
                     let codes = &input.as_chunks().0[offset..][..len * count];
                     let maxima = maxima[block - first..][..count].iter_mut();
                     if !matches!(len, 1 | 2 | 4 | 16 | 32 | 128) {
@@ -107,32 +107,32 @@ raise!(raise_16, u16, u16x16, u8x32);
 raise!(raise_32, u32, u32x16, u8x64);
 
 /// Lays out the blocks' divisors in the order of the elements, for one tile at a time.
-pub(super) struct Spread<'a> {
-    /// Over groups of `per` elements.
-    grid: Grid,
+pub(super) struct DivisorsByTile<'a> {
+    /// This counts in groups of `per` elements.
+    walk: BlockWalk,
     per: usize,
     room: &'a mut [f32],
 }
 
-impl<'a> Spread<'a> {
+impl<'a> DivisorsByTile<'a> {
     /// Blocks are written a whole vector at a time, over the start of the next.
     const VECTOR: usize = 8;
 
-    pub fn new(grid: &Grid, len: usize, spare: Spare<'a>) -> (Self, Spare<'a>) {
-        let shared = grid.in_groups(TileScales::SHARED);
-        let (grid, per) = shared.map_or((*grid, 1), |grid| (grid, TileScales::SHARED));
+    pub fn new(walk: &BlockWalk, len: usize, spare: Spare<'a>) -> (Self, Spare<'a>) {
+        let shared = walk.in_groups(TileScales::SHARED);
+        let (walk, per) = shared.map_or((*walk, 1), |walk| (walk, TileScales::SHARED));
         let (room, spare) = take(spare, len.min(TILE).div_ceil(per) + Self::VECTOR);
-        (Self { grid, per, room }, spare)
+        (Self { walk, per, room }, spare)
     }
 
     /// The divisors of `elements`, from those of the blocks from `first` on.
     pub fn of(&mut self, elements: Range<usize>, first: usize, by_block: &[f32]) -> TileScales<'_> {
-        const VECTOR: usize = Spread::VECTOR;
-        let (grid, per, room) = (&self.grid, self.per, &mut *self.room);
+        const VECTOR: usize = DivisorsByTile::VECTOR;
+        let (walk, per, room) = (&self.walk, self.per, &mut *self.room);
         let groups = elements.start / per..elements.end.div_ceil(per);
         let total = groups.len();
         vectorized! {
-            grid.for_each_run(groups, #[inline(always)] |Run { offset, block, len, count }| {
+            walk.for_each_run(groups, #[inline(always)] |BlockRun { offset, block, len, count }| {
                 let (room, by_block) = (&mut room[offset..], &by_block[block - first..][..count]);
                 match len {
                     1 => room[..count].copy_from_slice(by_block),

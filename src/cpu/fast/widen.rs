@@ -3,15 +3,15 @@
 use fearless_simd::{Simd, f32x16, i32x16, prelude::*, u8x32, u16x32, u32x16};
 
 use super::bfloat16;
-use super::edges::NOTHING;
-use super::lane::power_of_two;
-use super::simd::specialized;
-use super::tiles::Tile;
-use super::vector::{Flags, Layout, TileScales, in_steps, steps, with_vectors, write_pair};
+use super::steps::{Flags, LaneOrder, TileScales, in_steps, steps, with_vectors, write_pair};
+use crate::cpu::element::power_of_two;
+use crate::cpu::rounding::NO_LOSSES;
+use crate::cpu::simd::specialized;
+use crate::cpu::tiles::Tile;
 use crate::spec::{Format, Kind};
 
 #[derive(Clone, Copy)]
-pub(super) struct Expander {
+pub(in crate::cpu) struct Widener {
     bits: u32,
     is_integer: bool,
     /// These take a float's magnitude to bfloat16's bits, as if it were normal.
@@ -20,8 +20,8 @@ pub(super) struct Expander {
     least_normal: f32,
 }
 
-impl Expander {
-    /// For signed integers, and narrow floats with a sign and room under their least value.
+impl Widener {
+    /// Serves signed integers, and narrow floats with a sign and room under their least value.
     #[inline(always)]
     pub fn new(format: &Format) -> Option<Self> {
         let bits = Some(format.bits()).filter(|&bits| bits <= 8)?;
@@ -62,11 +62,11 @@ impl Expander {
     ) {
         in_steps::<1, OUT>(tile, scales, |input, output, _, scales| {
             with_vectors!(simd => self.run::<_, OUT, PER, INTEGER>(simd, input, output, scales));
-            Some(NOTHING)
+            Some(NO_LOSSES)
         });
     }
 
-    /// `PER` elements share each scale, or it is 0 for none.
+    /// `PER` elements share each scale. With no scales, `PER` is 0.
     #[inline(always)]
     fn run<S: Simd, const OUT: usize, const PER: usize, const INTEGER: bool>(
         self,
@@ -81,24 +81,24 @@ impl Expander {
             let codes: u16x32<S> = first.combine(second);
             let at_top = codes << (16 - self.bits);
             let (signs, [a, b]) = if INTEGER {
-                (u16x32::splat(simd, 0), Layout::<OUT>::lift(at_top))
+                (u16x32::splat(simd, 0), LaneOrder::<OUT>::lift(at_top))
             } else {
                 let magnitudes = codes & ((1 << (self.bits - 1)) - 1);
                 let high = (magnitudes << self.shift) + self.rebias as u16;
-                (at_top & 0x8000, Layout::<OUT>::lift(high))
+                (at_top & 0x8000, LaneOrder::<OUT>::lift(high))
             };
             let mut values = [self.value::<S, INTEGER>(a), self.value::<S, INTEGER>(b)];
             if PER > 0 {
-                let by = Layout::<OUT>::scales::<S, PER>(simd, scales, at);
+                let by = LaneOrder::<OUT>::scales::<S, PER>(simd, scales, at);
                 values = [values[0] * by[0], values[1] * by[1]];
             }
             let [a, b]: [u32x16<S>; 2] = [values[0].bitcast(), values[1].bitcast()];
             if OUT == 2 {
-                let (low, high) = Layout::<2>::halves([a, b]);
+                let (low, high) = LaneOrder::<2>::halves([a, b]);
                 let sizes = if PER > 0 { bfloat16::nearest(flags, low, high) } else { high };
                 (sizes | signs).to_bytes().store_slice(output);
             } else {
-                let signs = Layout::<4>::lift(signs);
+                let signs = LaneOrder::<4>::lift(signs);
                 write_pair([a | signs[0], b | signs[1]], output);
             }
         }
@@ -109,7 +109,8 @@ impl Expander {
         if INTEGER {
             return (lifted.bitcast::<i32x16<S>>() >> (32 - self.bits)).to_float();
         }
-        // A subnormal was given a leading bit and half its weight. For any other, this is no less.
+        // A subnormal x was decoded as if it were normal, which gave v = (least_normal + x) / 2. So
+        // x is 2v - least_normal. That is under v only for a subnormal, so the minimum chooses.
         let value: f32x16<S> = lifted.bitcast();
         value.min(value.mul_add(2.0, -self.least_normal))
     }

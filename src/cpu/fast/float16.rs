@@ -1,13 +1,13 @@
 //! float16 by x86's own instructions. Elsewhere these functions decline, and the general ones run.
 
 #[cfg(not(target_arch = "x86_64"))]
-pub(super) use absent::{is_there, narrow, widen};
+pub(in crate::cpu) use absent::{is_there, narrow, widen};
 #[cfg(target_arch = "x86_64")]
-pub(super) use f16c::{is_there, narrow, widen};
+pub(in crate::cpu) use f16c::{is_there, narrow, widen};
 
 #[cfg(not(target_arch = "x86_64"))]
 mod absent {
-    use crate::{Losses, cpu::tiles::Tile};
+    use crate::{cpu::tiles::Tile, spec::Losses};
 
     pub fn is_there() -> bool {
         false
@@ -29,9 +29,9 @@ mod f16c {
     use bytemuck::cast;
     use fearless_simd::kernel;
 
-    use crate::Losses;
-    use crate::cpu::vector::{STEP, TileScales, in_steps};
-    use crate::cpu::{edges::NOTHING, simd::LEVEL, tiles::Tile};
+    use crate::cpu::fast::steps::{STEP, TileScales, in_steps};
+    use crate::cpu::{rounding::NO_LOSSES, simd::LEVEL, tiles::Tile};
+    use crate::spec::Losses;
 
     const INFINITY: u16 = 0x7C00;
 
@@ -58,7 +58,7 @@ mod f16c {
             }
             let lost = cast::<_, [u16; 16]>(_mm256_sub_epi16(zeros, were_zero));
             let became_zero = lost.into_iter().fold(0, u16::wrapping_add).into();
-            all_finite(top).then_some(Losses { became_zero, ..NOTHING })
+            all_finite(top).then_some(Losses { became_zero, ..NO_LOSSES })
         }
     );
 
@@ -73,7 +73,7 @@ mod f16c {
                 let [low, high]: [__m128i; 2] = cast(codes);
                 *output = cast([_mm256_cvtph_ps(low), _mm256_cvtph_ps(high)]);
             }
-            all_finite(top).then_some(NOTHING)
+            all_finite(top).then_some(NO_LOSSES)
         }
     );
 
@@ -93,7 +93,7 @@ mod f16c {
         LEVEL.as_avx2().is_some()
     }
 
-    /// float32 to float16, to nearest even, if all codes are finite.
+    /// Rounds float32 to float16, to nearest even, if all codes are finite.
     #[inline]
     pub fn narrow(tile: Tile<'_>) -> Option<Losses> {
         let avx2 = LEVEL.as_avx2()?;
@@ -102,7 +102,7 @@ mod f16c {
         })
     }
 
-    /// float16 to float32. Says whether it was done, and all codes were finite.
+    /// Widens to float32, and says whether it was done and all codes were finite.
     #[inline]
     pub fn widen(tile: Tile<'_>) -> bool {
         let kernel =

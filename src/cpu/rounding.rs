@@ -3,11 +3,11 @@
 
 use crate::spec::{FloatFormat, Losses, Overflow, Rounding};
 
-pub(super) const NOTHING: Losses = Losses { overflowed: 0, became_zero: 0, nan: 0, undefined: 0 };
+pub(super) const NO_LOSSES: Losses = Losses { overflowed: 0, became_zero: 0, nan: 0, undefined: 0 };
 
 /// One element's code, and what was lost on the way.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Lane<Code> {
+pub(super) struct Encoded<Code> {
     pub code: Code,
     pub overflowed: bool,
     pub became_zero: bool,
@@ -15,7 +15,7 @@ pub(super) struct Lane<Code> {
     pub undefined: bool,
 }
 
-impl<Code> Lane<Code> {
+impl<Code> Encoded<Code> {
     #[inline(always)]
     pub fn losses(self) -> Losses {
         Losses {
@@ -57,7 +57,7 @@ pub(super) const fn is_outward(rounding: Rounding, negative: bool) -> Option<boo
 /// What to add to a fraction of 64 bits so that it carries just when the magnitude rounds up. To
 /// this, nearest even adds the code's parity, and stochastic rounding its bits at the top.
 #[inline(always)]
-pub(super) const fn nudge(rounding: Rounding, negative: bool) -> u64 {
+pub(super) const fn increment(rounding: Rounding, negative: bool) -> u64 {
     match (rounding, is_outward(rounding, negative)) {
         (_, Some(true)) => u64::MAX,
         (Rounding::NearestEven, _) => u64::MAX >> 1,
@@ -68,15 +68,15 @@ pub(super) const fn nudge(rounding: Rounding, negative: bool) -> u64 {
 
 /// The codes for the special inputs of one sign.
 #[derive(Clone, Copy)]
-pub(super) struct Edges {
-    /// For a finite value that rounds past the largest.
+pub(super) struct SpecialCodes {
+    /// This stands for a finite value that rounds past the largest.
     pub overflow: u64,
     pub infinity: u64,
-    /// 0 in a format with no NaN.
+    /// This is 0 in a format with no NaN.
     pub nan: u64,
 }
 
-impl Edges {
+impl SpecialCodes {
     #[inline(always)]
     pub const fn new(
         format: FloatFormat,

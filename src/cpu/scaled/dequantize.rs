@@ -1,58 +1,21 @@
-//! Tiles of narrow codes to float32, and a scheme's codes to any float.
+//! Choosing the loop that multiplies a tile of a scheme's codes by their scales.
 
-use super::convert::convert;
-use super::edges::NOTHING;
-use super::expand::Expander;
-use super::lane::{Decoder, NAN, largest, power_of_two};
-use super::machine::all_finite;
-use super::simd::{load, specialized, store, vectorized, words_mut};
-use super::tiles::{Tile, width};
-use super::vector::TileScales;
-use super::wide::{self, Unpacked};
-use super::{bfloat16, float16};
-use crate::spec::{Cast, FloatFormat, Format, Losses, Overflow};
-
-/// Decodes to float32, and says whether all values are finite. A NaN loses its payload.
-#[inline]
-pub(super) fn widen(from: FloatFormat, mut tile: Tile<'_>) -> bool {
-    match Format::from(from) {
-        Format::FLOAT16 if float16::widen(tile.again()) => return true,
-        Format::BFLOAT16 if bfloat16::widen(tile.again()) => return true,
-        _ => {}
-    }
-    let finite = all_finite(from, tile.input);
-    match Expander::new(&from.into()) {
-        Some(expander) if finite => expander.widen::<4>(tile),
-        _ => by_lanes(from, finite && from.is_signed(), tile),
-    }
-    finite
-}
-
-#[inline(never)]
-fn by_lanes(from: FloatFormat, is_plain: bool, Tile { input, output, .. }: Tile<'_>) {
-    let decoder = Decoder::new(from);
-    specialized!(IN: usize = width(from.into()), [1, 2, 4] => {
-        specialized!(PLAIN: bool = is_plain, [false, true] => vectorized! {
-            for (value, &code) in words_mut::<4>(output).iter_mut().zip(input.as_chunks::<IN>().0) {
-                let code = load(code);
-                *value = store(if PLAIN { decoder.finite(code) } else { decoder.decode(code) });
-            }
-        })
-    })
-}
-
-/// Decodes a byte's worth of float to bfloat16, which holds them all, unless one is not finite.
-pub(super) fn to_bfloat16(from: FloatFormat, tile: Tile<'_>) -> Option<Losses> {
-    Expander::new(&from.into()).filter(|_| all_finite(from, tile.input))?.widen::<2>(tile);
-    Some(NOTHING)
-}
+use crate::cpu::choose::convert;
+use crate::cpu::element::{Decoder, NAN, largest, power_of_two};
+use crate::cpu::fallback::{self, Unpacked};
+use crate::cpu::fast::{steps::TileScales, widen::Widener};
+use crate::cpu::native::all_finite;
+use crate::cpu::rounding::NO_LOSSES;
+use crate::cpu::simd::vectorized;
+use crate::cpu::tiles::Tile;
+use crate::spec::{Cast, Format, Losses, Overflow};
 
 /// Takes a scheme's codes to values.
 pub(super) struct Dequantizer {
     element: Format,
-    expander: Option<Expander>,
+    widener: Option<Widener>,
     cast: Cast,
-    /// Bounds on the magnitudes of the element's values, zero aside.
+    /// These bound the magnitudes of the element's values, zero aside.
     least: f32,
     largest: f32,
 }
@@ -62,7 +25,7 @@ impl Dequantizer {
         let bounds = element.as_float().map(|f| [power_of_two(f.least_exponent()), largest(f)]);
         let [least, largest] = bounds.map_or([1.0, 128.0], |bounds| bounds.map(f32::from_bits));
         let cast = Cast::to(to).overflow(Overflow::Saturate);
-        Self { element, expander: Expander::new(&element), cast, least, largest }
+        Self { element, widener: Widener::new(&element), cast, least, largest }
     }
 
     /// A bound under the products' magnitudes, zero aside. It is 0 unless every scale is positive,
@@ -82,22 +45,22 @@ impl Dequantizer {
     pub fn run(&self, tile: Tile<'_>, scales: TileScales<'_>) -> Losses {
         let least = self.least_product(&scales.values[..tile.len.div_ceil(scales.per)]);
         let finite = self.element.as_float().is_none_or(|float| all_finite(float, tile.input));
-        let Some(expander) = self.expander.filter(|_| finite && least > 0.0) else {
+        let Some(widener) = self.widener.filter(|_| finite && least > 0.0) else {
             return self.one_by_one(tile, scales);
         };
-        let products = |tile: Tile<'_>| expander.multiply::<4>(tile, scales);
+        let products = |tile: Tile<'_>| widener.multiply::<4>(tile, scales);
         match self.cast.format {
             Format::FLOAT32 => products(tile),
-            Format::BFLOAT16 if least >= f32::MIN_POSITIVE => expander.multiply::<2>(tile, scales),
+            Format::BFLOAT16 if least >= f32::MIN_POSITIVE => widener.multiply::<2>(tile, scales),
             _ => {
                 return tile
                     .through(4, products, |(), tile| convert(&Format::FLOAT32, &self.cast, tile));
             }
         }
-        NOTHING
+        NO_LOSSES
     }
 
-    /// For tiles where a product may be NaN, infinite or lost.
+    /// Takes the fallback loop, for tiles where a product may be NaN, infinite or lost.
     fn one_by_one(&self, tile: Tile<'_>, scales: TileScales<'_>) -> Losses {
         let (decoder, unused) =
             (self.element.as_float().map(Decoder::new), 8 - self.element.bits());
@@ -116,7 +79,7 @@ impl Dequantizer {
             let bits = if product.is_nan() { NAN } else { product.to_bits() };
             Unpacked::of_float(const { Format::FLOAT32.as_float().unwrap() }, bits.into())
         };
-        let losses = wide::encode_each(&self.cast, tile, product);
+        let losses = fallback::encode_each(&self.cast, tile, product);
         Losses { became_zero: losses.became_zero + vanished, ..losses }
     }
 }

@@ -3,25 +3,25 @@
 
 use fearless_simd::{Simd, f32x16, i16x32, i32x16, prelude::*, u16x32, u32x16};
 
-use super::edges::NOTHING;
-use super::lane::{INFINITY, power_of_two};
-use super::simd::specialized;
-use super::tiles::Tile;
-use super::vector::{
-    Flags, Layout, Pair, STEP, TileScales, in_steps, prefetch, steps, with_vectors,
+use super::steps::{
+    Flags, LaneOrder, Pair, STEP, TileScales, in_steps, prefetch, steps, with_vectors,
 };
+use crate::cpu::element::{INFINITY, power_of_two};
+use crate::cpu::rounding::NO_LOSSES;
+use crate::cpu::simd::specialized;
+use crate::cpu::tiles::Tile;
 use crate::spec::{Format, Kind, Losses, Rounding, Specials};
 
 /// How a code shows its sign. It is a number because a const parameter cannot be an enum.
 type Signs = u8;
 const SIGN_BIT: Signs = 0;
-/// A sign bit, which zero never has.
+/// There is a sign bit, which zero never has.
 const NO_MINUS_ZERO: Signs = 1;
-/// A symmetric integer's.
+/// The code is a symmetric integer.
 const TWOS_COMPLEMENT: Signs = 2;
 
 #[derive(Clone, Copy)]
-pub(super) struct Narrower {
+pub(in crate::cpu) struct Narrower {
     bits: u32,
     mantissa_bits: u32,
     emin: i32,
@@ -33,7 +33,7 @@ pub(super) struct Narrower {
 }
 
 impl Narrower {
-    /// `None` for other modes, and where a step below would not be exact.
+    /// Returns `None` for other modes, and where a step below would not be exact.
     #[inline(always)]
     pub fn new(format: &Format, rounding: Rounding) -> Option<Self> {
         let (mantissa_bits, emin, largest, signs) = match format.0 {
@@ -42,7 +42,7 @@ impl Narrower {
                     if float.specials() == Specials::Fnuz { NO_MINUS_ZERO } else { SIGN_BIT };
                 (float.mantissa_bits(), float.emin(), float.largest_code() as u16, signs)
             }
-            // It rounds as a float whose values are all subnormal.
+            // An integer rounds as a float whose values are all subnormal.
             Kind::Integer(integer) => (7, 7, integer.max() as u16, TWOS_COMPLEMENT),
             _ => return None,
         };
@@ -61,7 +61,7 @@ impl Narrower {
     #[inline(always)]
     pub fn cast<const IN: usize>(&self, tile: Tile<'_>) -> Option<Losses> {
         if self.is_random {
-            return self.randomly::<IN, 0>(tile, TileScales::NONE);
+            return self.stochastic::<IN, 0>(tile, TileScales::NONE);
         }
         specialized!(OUT: usize = self.bits.div_ceil(8), [1, 2] => {
             specialized!(SIGNS: Signs = self.signs, [SIGN_BIT, NO_MINUS_ZERO] => {
@@ -73,17 +73,21 @@ impl Narrower {
     /// Divides values of `IN` bytes and clamps them, unless a quotient is NaN.
     pub fn quantize<const IN: usize>(&self, tile: Tile<'_>, by: TileScales<'_>) -> Option<Losses> {
         specialized!(PER: usize = by.per, [1, 16] => match self.is_random {
-            true => self.randomly::<IN, PER>(tile, by),
+            true => self.stochastic::<IN, PER>(tile, by),
             false => specialized!(SIGNS: Signs = self.signs, [SIGN_BIT, NO_MINUS_ZERO, TWOS_COMPLEMENT] => {
                 self.nearest::<IN, 1, PER, SIGNS>(tile, by)
             }),
         })
     }
 
-    /// Adds to each value a power of two whose last place is the target's, which rounds it. The
-    /// sum's low half then counts the target's steps, and its high half holds the exponent.
+    /// Rounds to nearest even by a float addition.
     ///
-    /// `PER` elements share each divisor, or it is 0 for a cast.
+    /// Let a magnitude lie in the binade of 2^e, with e at least `emin`. The target's values there
+    /// are 2^(e - m) apart, for m mantissa bits, and so are the float32s near 2^(e + 23 - m). Adding
+    /// that power therefore rounds the magnitude. The sum's low half counts the target's steps,
+    /// leading bit included, and its high half holds e. The code is steps + (e - emin) * 2^m.
+    ///
+    /// `PER` elements share each divisor. A cast has no divisors, and `PER` is 0.
     #[inline(always)]
     fn nearest<const IN: usize, const OUT: usize, const PER: usize, const SIGNS: Signs>(
         &self,
@@ -99,19 +103,19 @@ impl Narrower {
                 let (flags, zero) = (Flags::new(simd), u16x32::splat(simd, 0));
                 let (mut top, mut top_size, mut zeros, mut clamps) = (zero, zero, zero, zero);
                 let Some(last) = (input.len() / (STEP * IN)).checked_sub(1) else {
-                    return Some(NOTHING);
+                    return Some(NO_LOSSES);
                 };
                 // The slow arithmetic runs a step ahead, so that the rest never waits for it.
                 let mut next = this.sums(quotients::<_, IN, PER>(simd, input, by, 0));
                 for (at, (codes, output)) in steps::<IN, OUT>(input, output) {
-                    let (steps, exponents) = Layout::<IN>::halves(next);
+                    let (steps, exponents) = LaneOrder::<IN>::halves(next);
                     next = this.sums(quotients::<_, IN, PER>(simd, input, by, last.min(at + 1)));
                     let mut size = match OUT {
                         _ if SIGNS == TWOS_COMPLEMENT => steps,
                         1 => steps.saturating_add((exponents - lowest) >> (7 - mantissa_bits)),
                         _ => steps + ((exponents - lowest) >> 7 << mantissa_bits),
                     };
-                    let (_, low, high) = Layout::<IN>::read(simd, codes);
+                    let (_, low, high) = LaneOrder::<IN>::read(simd, codes);
                     (top, top_size) = (top.max(exponents), top_size.max(size));
                     zeros += flags.became_zero(high & 0x7FFF | low, size);
                     if PER > 0 {
@@ -126,7 +130,7 @@ impl Narrower {
                     _ => top.reduce_max() <= high_half(128),
                 };
                 let (overflowed, became_zero) = (clamps.reduce_sum().into(), zeros.reduce_sum().into());
-                fits.then_some(Losses { overflowed, became_zero, ..NOTHING })
+                fits.then_some(Losses { overflowed, became_zero, ..NO_LOSSES })
             })
         })
     }
@@ -154,10 +158,11 @@ impl Narrower {
         (size & INFINITY).max(power_of_two(self.emin))
     }
 
-    /// Scales each value to an integer whose high half counts the target's steps. Its low half is
-    /// the fraction that the random bits are held against.
+    /// Rounds stochastically. Multiplying a magnitude by 2^(16 + m - e) gives an integer whose high
+    /// half counts the target's steps, as above. Its low half is the discarded fraction, and the
+    /// code goes up if adding the random bits to that would carry.
     #[inline(always)]
-    fn randomly<const IN: usize, const PER: usize>(
+    fn stochastic<const IN: usize, const PER: usize>(
         &self,
         tile: Tile<'_>,
         by: TileScales<'_>,
@@ -186,17 +191,17 @@ impl Narrower {
                         let factor = (u32x16::splat(simd, to_fixed) - *binade).bitcast::<f32x16<_>>();
                         *size = (size.bitcast::<f32x16<_>>() * factor).to_int::<i32x16<_>>().bitcast();
                     }
-                    let (fractions, steps) = Layout::<IN>::halves(fixed);
-                    let above = Layout::<IN>::halves(binades).1 - high_half(this.emin);
+                    let (fractions, steps) = LaneOrder::<IN>::halves(fixed);
+                    let above = LaneOrder::<IN>::halves(binades).1 - high_half(this.emin);
                     let random = u16x32::from_slice(simd, &random[at * STEP..][..STEP]);
                     let size = steps + (above >> (7 - this.mantissa_bits)) + flags.above(fractions, !random);
-                    let (_, low, high) = Layout::<IN>::read(simd, codes);
+                    let (_, low, high) = LaneOrder::<IN>::read(simd, codes);
                     zeros += flags.became_zero(high & 0x7FFF | low, size);
                     this.write::<_, 1>(flags, size, high, output);
                 }
                 let (overflowed, became_zero) = (clamps.reduce_sum().into(), zeros.reduce_sum().into());
                 let fits = top.reduce_max() <= if PER > 0 { INFINITY } else { largest.to_bits() };
-                fits.then_some(Losses { overflowed, became_zero, ..NOTHING })
+                fits.then_some(Losses { overflowed, became_zero, ..NO_LOSSES })
             })
         })
     }
@@ -241,11 +246,11 @@ fn quotients<S: Simd, const IN: usize, const PER: usize>(
     at: usize,
 ) -> Pair<S> {
     let input = &input[at * STEP * IN..][..STEP * IN];
-    let ([a, b], ..) = Layout::<IN>::read(simd, input);
+    let ([a, b], ..) = LaneOrder::<IN>::read(simd, input);
     if PER == 0 {
         return [a, b];
     }
     prefetch(input);
-    let by = Layout::<IN>::scales::<S, PER>(simd, divisors, at);
+    let by = LaneOrder::<IN>::scales::<S, PER>(simd, divisors, at);
     [(a.bitcast::<f32x16<S>>() / by[0]).bitcast(), (b.bitcast::<f32x16<S>>() / by[1]).bitcast()]
 }

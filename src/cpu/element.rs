@@ -1,8 +1,8 @@
 //! One element between float32 and a narrow format, with no branch on its value.
 //!
-//! The kernels are plain loops over these functions, which the compiler turns into SIMD.
+//! The general loops are plain loops over these functions, which the compiler turns into SIMD.
 
-use super::edges::{Edges, Lane, keeps_infinity, nudge};
+use super::rounding::{Encoded, SpecialCodes, increment, keeps_infinity};
 use crate::spec::{FloatFormat, Overflow, Rounding, Specials};
 
 pub(super) const SIGN: u32 = 0x8000_0000;
@@ -53,7 +53,7 @@ pub(super) const fn power_of_two(exponent: i32) -> u32 {
 pub(super) struct Decoder {
     pub magnitude_mask: u32,
     pub largest: u32,
-    /// Takes the mantissa to where float32 has it.
+    /// This shift takes the mantissa to where float32 has it.
     shift: u32,
     sign_shift: u32,
     sign_mask: u32,
@@ -129,8 +129,8 @@ pub(super) struct Encoder {
     /// The bits that a normal value loses.
     cut: u32,
     /// For each sign, what rounding adds to a fraction of 31 bits.
-    nudges: [u32; 2],
-    /// 1 if the code's parity is added to that.
+    increments: [u32; 2],
+    /// This is 1 if the code's parity is added to that.
     parity: u32,
     unsigned: bool,
     pub largest_code: u32,
@@ -139,7 +139,7 @@ pub(super) struct Encoder {
     signed_from: u32,
     flip: u32,
     sign: u32,
-    edges: [Edges; 2],
+    special: [SpecialCodes; 2],
     keeps_infinity: bool,
     has_nan: bool,
     refuses_overflow: bool,
@@ -156,7 +156,10 @@ impl Encoder {
         Self {
             least_field: pick(unsigned, 1, (format.emin() + 127) as u32),
             cut: 23 - format.mantissa_bits(),
-            nudges: [(nudge(rounding, false) >> 33) as u32, (nudge(rounding, true) >> 33) as u32],
+            increments: [
+                (increment(rounding, false) >> 33) as u32,
+                (increment(rounding, true) >> 33) as u32,
+            ],
             parity: matches!(rounding, Rounding::NearestEven) as u32,
             unsigned,
             largest_code: format.largest_code() as u32,
@@ -164,9 +167,9 @@ impl Encoder {
             signed_from: matches!(format.specials(), Specials::Fnuz) as u32,
             flip: 0,
             sign: format.sign_bit() as u32,
-            edges: [
-                Edges::new(format, rounding, policy, false),
-                Edges::new(format, rounding, policy, true),
+            special: [
+                SpecialCodes::new(format, rounding, policy, false),
+                SpecialCodes::new(format, rounding, policy, true),
             ],
             keeps_infinity: keeps_infinity(format, policy),
             has_nan: format.has_nan(),
@@ -174,11 +177,11 @@ impl Encoder {
         }
     }
 
-    /// For a quantized integer of `bits`: it rounds as a float whose values are all subnormal.
+    /// Encodes a quantized integer of `bits`, which rounds as a float whose values are all subnormal.
     pub const fn symmetric(bits: u32, rounding: Rounding) -> Self {
         let (top, flip) = ((1 << (bits - 1)) - 1, (1 << bits) - 1);
-        const fn clamp_to(code: u32) -> Edges {
-            Edges { overflow: code as u64, infinity: code as u64, nan: 0 }
+        const fn clamp_to(code: u32) -> SpecialCodes {
+            SpecialCodes { overflow: code as u64, infinity: code as u64, nan: 0 }
         }
         let float32 = crate::spec::Format::FLOAT32.as_narrow().unwrap();
         Self {
@@ -189,7 +192,7 @@ impl Encoder {
             signed_from: 1,
             flip,
             sign: 1,
-            edges: [clamp_to(top), clamp_to((top ^ flip) + 1)],
+            special: [clamp_to(top), clamp_to((top ^ flip) + 1)],
             has_nan: false,
             ..Self::new(float32, rounding, Overflow::Clamp)
         }
@@ -204,19 +207,21 @@ impl Encoder {
         negative: bool,
         random: u32,
     ) -> u32 {
-        // Below the normal range this leaves the significand; above, the code and its fraction.
+        // Taking `field - 1` from the exponent rebiases a value in the format's normal range, so
+        // that its bits are the code followed by the fraction to discard. Under that range, it
+        // leaves the significand with its leading bit, and each binade down cuts one more bit.
         let field = min(max(size >> 23, 1), self.least_field);
         let mut value = size - ((field - 1) << 23);
         let wanted = self.cut + self.least_field - field;
         let cut = min(wanted, 31);
-        let nudge = if RANDOM {
+        let increment = if RANDOM {
             value >>= min(wanted - cut, 31);
             let nearest = 0x3FFF_FFFF + (self.largest_code & 1 | self.unsigned as u32);
             pick(BEYOND & less(self.largest, size), nearest, random << 15)
         } else {
-            pick(negative, self.nudges[1], self.nudges[0]) + (value >> cut & self.parity)
+            pick(negative, self.increments[1], self.increments[0]) + (value >> cut & self.parity)
         };
-        (value + (nudge >> (31 - cut))) >> cut
+        (value + (increment >> (31 - cut))) >> cut
     }
 
     #[inline(always)]
@@ -227,7 +232,7 @@ impl Encoder {
 
     /// Any value's code. `random` holds 16 bits, which are used if `RANDOM`.
     #[inline(always)]
-    pub const fn encode<const RANDOM: bool>(self, bits: u32, random: u32) -> Lane<u32> {
+    pub const fn encode<const RANDOM: bool>(self, bits: u32, random: u32) -> Encoded<u32> {
         let (size, negative) = (bits & !SIGN, less(bits, 0));
         // e8m0's code 0 lies among float32's subnormals, and its binade is stretched to fit.
         let stretched = max(min(size, 1 << 23) * 2, 1 << 23) - (1 << 23);
@@ -237,12 +242,12 @@ impl Encoder {
         let (nan, infinite) = (less(INFINITY, size), size == INFINITY);
         let beyond = (magnitude > self.largest_code) | (self.unsigned & (bits > SIGN));
         let overflowed = if infinite { !self.keeps_infinity } else { beyond & !nan };
-        let [plus, minus] = self.edges;
+        let [plus, minus] = self.special;
         let mut code = self.with_sign(magnitude, negative);
         code = pick(beyond, pick(negative, minus.overflow as u32, plus.overflow as u32), code);
         code = pick(infinite, pick(negative, minus.infinity as u32, plus.infinity as u32), code);
         code = pick(nan, pick(negative, minus.nan as u32, plus.nan as u32), code);
-        Lane {
+        Encoded {
             code,
             overflowed,
             became_zero: (magnitude == 0) & (size != 0) & !self.unsigned,
@@ -255,7 +260,8 @@ impl Encoder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Cast, Format, reference};
+    use crate::reference;
+    use crate::spec::{Cast, Format};
 
     #[test]
     fn scalars_equal_the_reference() {

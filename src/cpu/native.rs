@@ -1,12 +1,14 @@
-//! Loops over the machine's own number types: the integers, `f32` and `f64`.
+//! The native loops, over the processor's own number types: the integers, `f32` and `f64`.
 //!
-//! One that returns `None` met a value that it cannot convert, and leaves the output unspecified.
+//! A loop that returns `None` met a value that it cannot convert, and leaves the output unspecified.
 
 // One body serves every type, so some of its casts change nothing.
 #![allow(clippy::unnecessary_cast)]
 
-use super::edges::{AT_RANDOM, BY_THRESHOLD, Method, NOTHING, TO_EVEN, is_outward, method, nudge};
-use super::lane::{INFINITY, NAN, SIGN, max, pick};
+use super::element::{INFINITY, NAN, SIGN, max, pick};
+use super::rounding::{
+    AT_RANDOM, BY_THRESHOLD, Method, NO_LOSSES, TO_EVEN, increment, is_outward, method,
+};
 use super::simd::{specialized, vectorized, words, words_mut};
 use super::tiles::{Tile, width};
 use crate::spec::{
@@ -79,17 +81,17 @@ pub(super) fn to_bool(width: usize, mask: u64, tile: Tile<'_>) -> Losses {
     unsigned!(U = width => vectorized! {
         map!(tile, |code: U| -> u8 { (code & mask as U != 0).into() });
     });
-    NOTHING
+    NO_LOSSES
 }
 
 pub(super) fn int4_to_int8(tile: Tile<'_>) -> Losses {
     vectorized! {
         map!(tile, |code: u8| -> u8 { (code ^ 8).wrapping_sub(8) });
     };
-    NOTHING
+    NO_LOSSES
 }
 
-/// Between integers; the source has whole bytes.
+/// Converts between integers. The source has whole bytes.
 pub(super) fn integer_to_integer(
     from: IntegerFormat,
     to: IntegerFormat,
@@ -115,26 +117,26 @@ pub(super) fn integer_to_integer(
             map!(tile, |value: I| -> I { value.max(low as I).min(high as I) });
         })
     };
-    let overflowed = wrap(tile.again());
+    let overflowed = wrap(tile.reborrow());
     match policy {
         Overflow::Error if overflowed > 0 => return None,
         Overflow::Saturate | Overflow::Clamp if overflowed > 0 => {
-            tile.again().through(from.bits() as usize / 8, clamp, |(), tile| wrap(tile));
+            tile.reborrow().through(from.bits() as usize / 8, clamp, |(), tile| wrap(tile));
         }
         _ => {}
     }
     if to.bits() == 4 {
         tile.output.iter_mut().for_each(|code| *code &= 0xF);
     }
-    Some(Losses { overflowed, ..NOTHING })
+    Some(Losses { overflowed, ..NO_LOSSES })
 }
 
-/// An integer of whole bytes to the nearest float of `width` bytes, 4 or 8.
+/// Rounds an integer of whole bytes to the nearest float of `width` bytes, 4 or 8.
 pub(super) fn integer_to_float(from: IntegerFormat, width: usize, tile: Tile<'_>) -> Losses {
     integer!(I = from => typed!(F = width, {4 => f32, _ => f64} => vectorized! {
         map!(tile, |value: I| -> F { value as F });
     }));
-    NOTHING
+    NO_LOSSES
 }
 
 /// Whether every integer is small enough to be a float32.
@@ -157,7 +159,7 @@ fn to_odd(bits: u64, low: u64) -> u64 {
     (bits | ((bits & low) + low)) & !low
 }
 
-/// A 64-bit integer to float64: exactly, or rounded to odd with at least 42 bits.
+/// Converts a 64-bit integer to float64: exactly, or rounded to odd with at least 42 bits.
 pub(super) fn integer_to_odd(from: IntegerFormat, tile: Tile<'_>) -> Losses {
     typed!(I = from.is_signed(), {true => i64, false => u64} => vectorized! {
         map!(tile, |value: I| -> f64 {
@@ -165,12 +167,12 @@ pub(super) fn integer_to_odd(from: IntegerFormat, tile: Tile<'_>) -> Losses {
             to_odd(value as u64, low) as I as f64
         });
     });
-    NOTHING
+    NO_LOSSES
 }
 
-/// float64 to float32 rounded to odd, unless a finite value is neither zero nor normal there.
+/// Rounds float64 to float32, to odd, unless a finite value is neither zero nor normal there.
 pub(super) fn float64_to_odd(mut tile: Tile<'_>) -> Option<Losses> {
-    let quick = tile.again();
+    let quick = tile.reborrow();
     let (top, lost) = vectorized! {
         let (mut top, mut lost) = (0, 0);
         map!(quick, |bits: u64| -> u32 {
@@ -182,12 +184,12 @@ pub(super) fn float64_to_odd(mut tile: Tile<'_>) -> Option<Losses> {
         (top, lost)
     };
     // The step that follows counts the NaNs.
-    (lost == 0 && (top < INFINITY || mend_float32(tile).is_some())).then_some(NOTHING)
+    (lost == 0 && (top < INFINITY || mend_float32(tile).is_some())).then_some(NO_LOSSES)
 }
 
-/// To nearest even, unless a finite value overflows.
+/// Rounds to nearest even, unless a finite value overflows.
 pub(super) fn float64_to_float32(policy: Overflow, mut tile: Tile<'_>) -> Option<Losses> {
-    let quick = tile.again();
+    let quick = tile.reborrow();
     let (top, zeros) = vectorized! {
         let (mut top, mut zeros) = (0, 0u32);
         map!(quick, |value: f64| -> u32 {
@@ -203,7 +205,7 @@ pub(super) fn float64_to_float32(policy: Overflow, mut tile: Tile<'_>) -> Option
     } else {
         (policy != Overflow::Clamp).then(|| mend_float32(tile))??
     };
-    Some(Losses { became_zero: zeros.into(), nan, ..NOTHING })
+    Some(Losses { became_zero: zeros.into(), nan, ..NO_LOSSES })
 }
 
 /// Rewrites and counts the NaNs among float32s made from float64s, unless a finite one overflowed.
@@ -221,7 +223,7 @@ fn mend_float32(Tile { input, output, .. }: Tile<'_>) -> Option<u64> {
     }
 }
 
-/// float64 to float32, rounded to `mantissa_bits` in any mode but nearest even. Every value must be
+/// Writes float32s rounded to `mantissa_bits`, in any mode but nearest even. Every value must be
 /// zero, or normal in float32 and short of its last binade.
 pub(super) fn float64_rounded(
     mantissa_bits: u32,
@@ -229,7 +231,7 @@ pub(super) fn float64_rounded(
     tile: Tile<'_>,
 ) -> Option<Losses> {
     let cut = 52 - mantissa_bits;
-    let [plus, minus] = [false, true].map(|negative| nudge(rounding, negative) >> (64 - cut));
+    let [plus, minus] = [false, true].map(|negative| increment(rounding, negative) >> (64 - cut));
     specialized!(RANDOM: bool = rounding == Rounding::Stochastic, [false, true] => vectorized! {
         let (input, mut misfits) = (words::<8>(tile.input, tile.len), 0);
         let output = &mut words_mut::<4>(tile.output)[..tile.len];
@@ -237,18 +239,18 @@ pub(super) fn float64_rounded(
         for at in 0..tile.len {
             let bits = u64::from_le_bytes(input[at]);
             let by_sign = if bits >> 63 == 0 { plus } else { minus };
-            let nudge = if RANDOM { u64::from(random[at]) << (cut - 16) } else { by_sign };
-            output[at] = (f64::from_bits(bits.wrapping_add(nudge) >> cut << cut) as f32).to_le_bytes();
+            let increment = if RANDOM { u64::from(random[at]) << (cut - 16) } else { by_sign };
+            output[at] = (f64::from_bits(bits.wrapping_add(increment) >> cut << cut) as f32).to_le_bytes();
             let binade = (bits << 1 >> 53).wrapping_sub(1023 - 126);
             misfits |= u64::from((binade >= 253) & (bits << 1 != 0));
         }
-        (misfits == 0).then_some(NOTHING)
+        (misfits == 0).then_some(NO_LOSSES)
     })
 }
 
-/// Unless the policy would change an infinity that is there.
+/// Widens, unless the policy would change an infinity that is there.
 pub(super) fn float32_to_float64(policy: Overflow, mut tile: Tile<'_>) -> Option<Losses> {
-    let quick = tile.again();
+    let quick = tile.reborrow();
     let top = vectorized! {
         let mut top = 0;
         map!(quick, |value: f32| -> f64 {
@@ -258,7 +260,7 @@ pub(super) fn float32_to_float64(policy: Overflow, mut tile: Tile<'_>) -> Option
         top
     };
     if top < INFINITY {
-        return Some(NOTHING);
+        return Some(NO_LOSSES);
     }
     (policy != Overflow::Clamp).then(|| {
         vectorized! {
@@ -268,7 +270,7 @@ pub(super) fn float32_to_float64(policy: Overflow, mut tile: Tile<'_>) -> Option
                 nans += u32::from(value.is_nan());
                 if value.is_nan() { nan } else { f64::from(value).to_bits() }
             });
-            Losses { nan: nans.into(), ..NOTHING }
+            Losses { nan: nans.into(), ..NO_LOSSES }
         }
     })
 }
@@ -280,7 +282,7 @@ macro_rules! float_to_integer {
             const WIDTH: usize = size_of::<$float>();
             let from = <$integer>::FORMAT.as_integer()?;
 
-            // Cuts toward zero to signed integers of `bits`, if they hold every magnitude.
+            // This cuts toward zero to signed integers of `bits`, if they hold every magnitude.
             let cut = |bits: u32, tile: Tile<'_>| {
                 let (width, limit) = (bits / 8, (1u64 << (bits - 1)) as $float);
                 let (top, zeros) = unsigned!(U = width => vectorized! {
@@ -301,12 +303,12 @@ macro_rules! float_to_integer {
                     });
                     (top, zeros)
                 });
-                let losses = Losses { became_zero: zeros as u64, ..NOTHING };
+                let losses = Losses { became_zero: zeros as u64, ..NO_LOSSES };
                 (top < limit.to_bits() as $integer).then_some(losses)
             };
             let finish = |mut tile: Tile<'_>| {
                 let is_plain = to.is_signed() && to.bits() >= 8;
-                let at_once = is_plain.then(|| cut(to.bits(), tile.again()));
+                let at_once = is_plain.then(|| cut(to.bits(), tile.reborrow()));
                 at_once.flatten().or_else(|| {
                     let onward = |first: Option<_>, tile: Tile<'_>| {
                         Some(first? + integer_to_integer(from, to, cast.policy(), tile)?)
@@ -316,9 +318,9 @@ macro_rules! float_to_integer {
             };
 
             if cast.rounding == Rounding::TowardZero {
-                return finish(tile.again());
+                return finish(tile.reborrow());
             }
-            // The fraction from which a magnitude of each sign goes up.
+            // A magnitude of each sign goes up from this fraction on.
             let [plus, minus] = [false, true].map(|minus| match is_outward(cast.rounding, minus) {
                 Some(true) => <$float>::from_bits(1),
                 Some(false) => 1.0,

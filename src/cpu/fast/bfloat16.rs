@@ -1,11 +1,14 @@
-//! float32 to bfloat16, which is its high half, plus one if the low half is above a threshold.
+//! Between float32 and bfloat16. A code is the float32's high half, plus one if the low half is
+//! above the rounding mode's threshold.
 
 use fearless_simd::{Simd, i16x32, prelude::*, u16x32};
 
-use super::edges::{AT_RANDOM, BY_THRESHOLD, Method, NOTHING, TO_EVEN, method, nudge};
-use super::simd::specialized;
-use super::tiles::Tile;
-use super::vector::{Flags, Layout, STEP, TileScales, in_steps, steps, with_vectors, write_pair};
+use super::steps::{Flags, LaneOrder, STEP, TileScales, in_steps, steps, with_vectors, write_pair};
+use crate::cpu::rounding::{
+    AT_RANDOM, BY_THRESHOLD, Method, NO_LOSSES, TO_EVEN, increment, method,
+};
+use crate::cpu::simd::specialized;
+use crate::cpu::tiles::Tile;
 use crate::spec::{Losses, Rounding};
 
 /// The code of the largest value.
@@ -13,13 +16,20 @@ const LARGEST: u16 = 0x7F7F;
 
 /// Rounds to nearest even: an odd code's parity lifts a tie above the threshold.
 #[inline(always)]
-pub(super) fn nearest<S: Simd>(flags: Flags<S>, low: u16x32<S>, high: u16x32<S>) -> u16x32<S> {
+pub(in crate::cpu) fn nearest<S: Simd>(
+    flags: Flags<S>,
+    low: u16x32<S>,
+    high: u16x32<S>,
+) -> u16x32<S> {
     high + flags.above(low | high & 1, 0x8000)
 }
 
-/// Writes codes of `OUT` bytes: 2, or 4 for the round trip. Gives up near the end of the range.
+/// Writes codes of `OUT` bytes: 2, or 4 for the round trip. It gives up near the end of the range.
 #[inline(always)]
-pub(super) fn narrow<const OUT: usize>(rounding: Rounding, tile: Tile<'_>) -> Option<Losses> {
+pub(in crate::cpu) fn narrow<const OUT: usize>(
+    rounding: Rounding,
+    tile: Tile<'_>,
+) -> Option<Losses> {
     specialized!(METHOD: Method = method(rounding), [TO_EVEN, AT_RANDOM, BY_THRESHOLD] => {
         in_steps::<4, OUT>(tile, TileScales::NONE, |input, output, random, _| {
             with_vectors!(simd => run::<_, OUT, METHOD>(simd, rounding, input, output, random))
@@ -35,11 +45,11 @@ fn run<S: Simd, const OUT: usize, const METHOD: Method>(
     output: &mut [u8],
     random: &[u16],
 ) -> Option<Losses> {
-    let [plus, minus] = [false, true].map(|negative| !(nudge(rounding, negative) >> 48) as u16);
+    let [plus, minus] = [false, true].map(|negative| !(increment(rounding, negative) >> 48) as u16);
     let flags = Flags::new(simd);
     let (mut top, mut zeros) = (u16x32::splat(simd, 0), u16x32::splat(simd, 0));
     for (at, (input, output)) in steps::<4, OUT>(input, output) {
-        let (_, low, high) = Layout::<4>::read(simd, input);
+        let (_, low, high) = LaneOrder::<4>::read(simd, input);
         let negative: u16x32<S> = (high.bitcast::<i16x32<S>>() >> 15).bitcast();
         let codes = match METHOD {
             TO_EVEN => nearest(flags, low, high),
@@ -52,24 +62,24 @@ fn run<S: Simd, const OUT: usize, const METHOD: Method>(
         zeros += flags.became_zero(high & 0x7FFF | low, codes & 0x7FFF);
         match OUT {
             2 => codes.to_bytes().store_slice(output),
-            _ => write_pair(Layout::<4>::lift(codes), output),
+            _ => write_pair(LaneOrder::<4>::lift(codes), output),
         }
     }
-    let losses = Losses { became_zero: zeros.reduce_sum().into(), ..NOTHING };
+    let losses = Losses { became_zero: zeros.reduce_sum().into(), ..NO_LOSSES };
     (top.reduce_max() < LARGEST).then_some(losses)
 }
 
-/// bfloat16 to float32. Says whether it was done, and all codes were finite.
-pub(super) fn widen(tile: Tile<'_>) -> bool {
+/// Widens to float32, and says whether it was done and all codes were finite.
+pub(in crate::cpu) fn widen(tile: Tile<'_>) -> bool {
     #[inline(always)]
     fn run<S: Simd>(simd: S, input: &[u8], output: &mut [u8]) -> Option<Losses> {
         let mut top = u16x32::splat(simd, 0);
         for (_, (input, output)) in steps::<2, 4>(input, output) {
-            let (_, _, codes) = Layout::<2>::read(simd, input);
+            let (_, _, codes) = LaneOrder::<2>::read(simd, input);
             top = top.max(codes & 0x7FFF);
-            write_pair(Layout::<4>::lift(codes), output);
+            write_pair(LaneOrder::<4>::lift(codes), output);
         }
-        (top.reduce_max() <= LARGEST).then_some(NOTHING)
+        (top.reduce_max() <= LARGEST).then_some(NO_LOSSES)
     }
     let kernel =
         |input: &_, output: &mut _, _: &_, _: &_| with_vectors!(simd => run(simd, input, output));

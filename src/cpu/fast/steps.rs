@@ -1,24 +1,24 @@
-//! What the loops written in vector types share.
+//! What the fast loops share.
 //!
 //! They take 32 elements a step. Only the arithmetic runs on 32-bit lanes; signs, limits and counts
 //! run on the values' 16-bit halves, twice as many at a time. No compiler finds that by itself.
 
 use fearless_simd::{Simd, f32x16, prelude::*, u8x64, u16x32, u32x16, u64x8};
 
-use super::scratch::{Spare, take};
-use super::tiles::Tile;
+use crate::cpu::scratch::{Spare, take};
+use crate::cpu::tiles::Tile;
 use crate::spec::Losses;
 
-pub(super) const STEP: usize = 32;
+pub(in crate::cpu) const STEP: usize = 32;
 
-/// One step's 32-bit values, in the order of some [`Layout`].
-pub(super) type Pair<S> = [u32x16<S>; 2];
+/// One step's 32-bit values, in the order of some [`LaneOrder`].
+pub(in crate::cpu) type Pair<S> = [u32x16<S>; 2];
 
 /// A format of `BYTES`, float32 or bfloat16, and the order of lanes that is cheapest for it:
 /// float32 keeps its own, and bfloat16 has the even elements and then the odd.
-pub(super) struct Layout<const BYTES: usize>;
+pub(in crate::cpu) struct LaneOrder<const BYTES: usize>;
 
-impl<const BYTES: usize> Layout<BYTES> {
+impl<const BYTES: usize> LaneOrder<BYTES> {
     /// The values' low halves and high halves, in the elements' order.
     #[inline(always)]
     pub fn halves<S: Simd>([a, b]: Pair<S>) -> (u16x32<S>, u16x32<S>) {
@@ -75,14 +75,14 @@ impl<const BYTES: usize> Layout<BYTES> {
 
 /// Writes a step's 32-bit values.
 #[inline(always)]
-pub(super) fn write_pair<S: Simd>([a, b]: Pair<S>, bytes: &mut [u8]) {
+pub(in crate::cpu) fn write_pair<S: Simd>([a, b]: Pair<S>, bytes: &mut [u8]) {
     a.to_bytes().store_slice(&mut bytes[..64]);
     b.to_bytes().store_slice(&mut bytes[64..128]);
 }
 
 /// Comparisons that give 0 or 1 by arithmetic alone, which is quicker than through a mask.
 #[derive(Clone, Copy)]
-pub(super) struct Flags<S: Simd>(u16x32<S>);
+pub(in crate::cpu) struct Flags<S: Simd>(u16x32<S>);
 
 impl<S: Simd> Flags<S> {
     #[inline(always)]
@@ -105,7 +105,7 @@ impl<S: Simd> Flags<S> {
 /// Asks for input that a later tile will read. A search for maxima reads it all at once, and would
 /// otherwise wait for memory while the arithmetic here does not use it.
 #[inline(always)]
-pub(super) fn prefetch(bytes: &[u8]) {
+pub(in crate::cpu) fn prefetch(bytes: &[u8]) {
     #[cfg(target_arch = "x86_64")]
     for line in bytes.chunks(64) {
         use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
@@ -117,7 +117,7 @@ pub(super) fn prefetch(bytes: &[u8]) {
 
 /// A tile's scales.
 #[derive(Clone, Copy)]
-pub(super) struct TileScales<'a> {
+pub(in crate::cpu) struct TileScales<'a> {
     pub values: &'a [f32],
     /// The elements that share each: 1 or [`Self::SHARED`].
     pub per: usize,
@@ -128,12 +128,12 @@ impl<'a> TileScales<'a> {
     /// Blocks of real schemes are multiples of this.
     pub const SHARED: usize = 16;
 
-    /// Those from element `at` on, or for a start within a group, of that element alone.
+    /// The scales from element `at` on. If `at` is within a group, they serve only that element.
     pub fn from(self, at: usize) -> Self {
         Self { values: &self.values[if self.per == 1 { at } else { at / Self::SHARED }..], ..self }
     }
 
-    /// One for each of `len` elements.
+    /// Gives a scale to each of `len` elements.
     pub fn by_element(self, len: usize, spare: Spare<'a>) -> (&'a [f32], Spare<'a>) {
         if self.per == 1 {
             return (&self.values[..len], spare);
@@ -148,7 +148,7 @@ impl<'a> TileScales<'a> {
 
 /// Runs `kernel`, which takes only whole steps, on the tile and then on its end padded with zeros.
 #[inline(always)]
-pub(super) fn in_steps<const IN: usize, const OUT: usize>(
+pub(in crate::cpu) fn in_steps<const IN: usize, const OUT: usize>(
     Tile { len, input, output, random, .. }: Tile<'_>,
     scales: TileScales<'_>,
     kernel: impl Fn(&[u8], &mut [u8], &[u16], &[f32]) -> Option<Losses>,
@@ -174,7 +174,7 @@ pub(super) fn in_steps<const IN: usize, const OUT: usize>(
 
 /// The tile's whole steps: each one's number, input and output.
 #[inline(always)]
-pub(super) fn steps<'a, const IN: usize, const OUT: usize>(
+pub(in crate::cpu) fn steps<'a, const IN: usize, const OUT: usize>(
     input: &'a [u8],
     output: &'a mut [u8],
 ) -> impl Iterator<Item = (usize, (&'a [u8], &'a mut [u8]))> {
@@ -187,4 +187,4 @@ macro_rules! with_vectors {
         fearless_simd::dispatch!(*$crate::cpu::simd::LEVEL, $simd => $body)
     };
 }
-pub(super) use with_vectors;
+pub(in crate::cpu) use with_vectors;

@@ -1,8 +1,7 @@
-//! Any real format to any other, an element at a time, through a 64-bit significand.
-//!
-//! It takes the pairs, modes and values that no SIMD loop does.
+//! The fallback loop: any real format to any other, an element at a time, through a 64-bit
+//! significand. It takes the pairs, modes and values that no vectorized loop does.
 
-use super::edges::{Edges, Lane, keeps_infinity, nudge};
+use super::rounding::{Encoded, SpecialCodes, increment, keeps_infinity};
 use super::simd::specialized;
 use super::tiles::{Tile, width};
 use crate::spec::{
@@ -13,7 +12,7 @@ use crate::spec::{
 enum Class {
     Finite,
     Infinite,
-    /// With the code that it had.
+    /// A NaN remembers its code.
     Nan(u64),
     /// A byte that is no bool.
     Invalid,
@@ -24,9 +23,9 @@ enum Class {
 pub(super) struct Unpacked {
     class: Class,
     negative: bool,
-    /// Zero, or with its top bit set.
+    /// Its top bit is set, unless it is zero.
     significand: u64,
-    /// Of the top bit.
+    /// The top bit is worth 2^`exponent`.
     exponent: i32,
 }
 
@@ -51,7 +50,7 @@ impl Unpacked {
             let class = Class::Nan(code & format.all_ones());
             return Self { class, ..Self::new(negative && magnitude != 0, 1, 0) };
         }
-        // How many binades above the lowest it lies. e8m0's lowest has a leading bit too.
+        // `above` counts the binades over the lowest. e8m0's lowest has a leading bit too.
         let (field, signed) = (magnitude >> mantissa_bits, format.is_signed());
         let above = field.saturating_sub(signed.into());
         let whole = magnitude - (above << mantissa_bits) + u64::from(!signed);
@@ -80,7 +79,7 @@ impl Unpacked {
 /// Rounds numbers by a cast.
 struct Rounder {
     rounding: Rounding,
-    nudges: [u64; 2],
+    increments: [u64; 2],
     policy: Overflow,
 }
 
@@ -99,18 +98,19 @@ impl Rounder {
             return fraction > (1 << 63) - u64::from(odd);
         }
         let parity = u64::from(odd & (self.rounding == Rounding::NearestEven));
-        let nudge = self.nudges[usize::from(number.negative)] + parity + (u64::from(random) << 48);
-        fraction.overflowing_add(nudge).1
+        let increment =
+            self.increments[usize::from(number.negative)] + parity + (u64::from(random) << 48);
+        fraction.overflowing_add(increment).1
     }
 
-    fn overflow(&self, code: u64) -> Lane<u64> {
+    fn overflow(&self, code: u64) -> Encoded<u64> {
         let undefined = self.policy == Overflow::Error;
         let code = if undefined { 0 } else { code };
-        Lane { code, overflowed: true, undefined, ..Lane::default() }
+        Encoded { code, overflowed: true, undefined, ..Encoded::default() }
     }
 
     #[inline(always)]
-    fn to_float(&self, format: FloatFormat, number: Unpacked, random: u16) -> Lane<u64> {
+    fn to_float(&self, format: FloatFormat, number: Unpacked, random: u16) -> Encoded<u64> {
         let Unpacked { class, negative, significand, exponent } = number;
         let (mantissa_bits, signed) = (format.mantissa_bits(), format.is_signed());
         let binade = exponent.clamp(format.emin(), format.emin().max(format.emax() + 1));
@@ -131,21 +131,21 @@ impl Rounder {
             let keeps_sign = negative & (magnitude != 0 || format.specials() != Specials::Fnuz);
             let code = magnitude | (format.sign_bit() * u64::from(keeps_sign));
             let became_zero = signed & (magnitude == 0) & (significand != 0);
-            return Lane { code, became_zero, ..Lane::default() };
+            return Encoded { code, became_zero, ..Encoded::default() };
         }
-        let edges = Edges::new(format, self.rounding, self.policy, negative);
+        let special = SpecialCodes::new(format, self.rounding, self.policy, negative);
         match class {
-            Class::Finite => self.overflow(edges.overflow),
+            Class::Finite => self.overflow(special.overflow),
             Class::Infinite if keeps_infinity(format, self.policy) => {
-                Lane { code: edges.infinity, ..Lane::default() }
+                Encoded { code: special.infinity, ..Encoded::default() }
             }
-            Class::Infinite => self.overflow(edges.infinity),
-            _ => Lane { code: edges.nan, undefined: !format.has_nan(), ..Lane::default() },
+            Class::Infinite => self.overflow(special.infinity),
+            _ => Encoded { code: special.nan, undefined: !format.has_nan(), ..Encoded::default() },
         }
     }
 
     #[inline(always)]
-    fn to_integer(&self, format: IntegerFormat, number: Unpacked, random: u16) -> Lane<u64> {
+    fn to_integer(&self, format: IntegerFormat, number: Unpacked, random: u16) -> Encoded<u64> {
         let Unpacked { class, negative, significand, exponent } = number;
         let limit = if negative { format.min() } else { format.max() };
         let size = if exponent > 63 {
@@ -159,12 +159,18 @@ impl Rounder {
         let code = if negative { size.wrapping_neg() } else { size } & mask;
         let saturates = matches!(self.policy, Overflow::Saturate | Overflow::Clamp);
         match class {
-            Class::Finite if exponent < 64 && size <= limit.unsigned_abs() as u64 => {
-                Lane { code, became_zero: (size == 0) & (significand != 0), ..Lane::default() }
-            }
+            Class::Finite if exponent < 64 && size <= limit.unsigned_abs() as u64 => Encoded {
+                code,
+                became_zero: (size == 0) & (significand != 0),
+                ..Encoded::default()
+            },
             Class::Finite | Class::Infinite if saturates => self.overflow(limit as u64 & mask),
             Class::Finite => self.overflow(code),
-            _ => Lane { overflowed: class == Class::Infinite, undefined: true, ..Lane::default() },
+            _ => Encoded {
+                overflowed: class == Class::Infinite,
+                undefined: true,
+                ..Encoded::default()
+            },
         }
     }
 }
@@ -204,8 +210,8 @@ fn each(
     mut number: impl FnMut(usize, u64) -> Unpacked,
 ) -> Losses {
     let (rounding, to) = (cast.rounding, cast.format);
-    let nudges = [nudge(rounding, false), nudge(rounding, true)];
-    let rounder = Rounder { rounding, nudges, policy: cast.policy() };
+    let increments = [increment(rounding, false), increment(rounding, true)];
+    let rounder = Rounder { rounding, increments, policy: cast.policy() };
     let codes = super::scratch::take::<[u8; 8]>(spare, len).0;
     specialized!(IN: usize = input.len() / len, [1, 2, 4, 8] => {
         for (code, word) in codes.iter_mut().zip(input.as_chunks::<IN>().0) {
@@ -217,17 +223,21 @@ fn each(
     for (at, code) in codes.iter_mut().enumerate() {
         let number = number(at, u64::from_le_bytes(*code));
         let random = random.get(at).copied().unwrap_or(0);
-        let lane = match (to.0, number.class, payload_shift) {
-            (_, Class::Invalid, _) => Lane { undefined: true, ..Lane::default() },
-            (_, Class::Nan(code), Some(shift)) => Lane { code: code << shift, ..Lane::default() },
+        let encoded = match (to.0, number.class, payload_shift) {
+            (_, Class::Invalid, _) => Encoded { undefined: true, ..Encoded::default() },
+            (_, Class::Nan(code), Some(shift)) => {
+                Encoded { code: code << shift, ..Encoded::default() }
+            }
             (Kind::Float(float) | Kind::Complex(float), ..) => {
                 rounder.to_float(float, number, random)
             }
             (Kind::Integer(integer), ..) => rounder.to_integer(integer, number, random),
-            (Kind::Bool, ..) => Lane { code: (number.significand != 0).into(), ..Lane::default() },
+            (Kind::Bool, ..) => {
+                Encoded { code: (number.significand != 0).into(), ..Encoded::default() }
+            }
         };
-        losses += Lane { nan: matches!(number.class, Class::Nan(_)), ..lane }.losses();
-        *code = lane.code.to_le_bytes();
+        losses += Encoded { nan: matches!(number.class, Class::Nan(_)), ..encoded }.losses();
+        *code = encoded.code.to_le_bytes();
     }
     specialized!(OUT: usize = width(to), [1, 2, 4, 8] => {
         for (word, code) in output.as_chunks_mut::<OUT>().0.iter_mut().zip(codes) {
