@@ -162,7 +162,7 @@ fn wgsl_prints_the_library_or_kernels_that_compile() {
     let kernels = variants["kernels"].as_array().unwrap();
     assert_eq!(
         (&kernels[0]["name"], &kernels[0]["elements_per_invocation"]),
-        (&"fused".into(), &32.into())
+        (&"fused".into(), &16.into())
     );
     for kernel in kernels {
         let module = naga::front::wgsl::parse_str(kernel["source"].as_str().unwrap()).unwrap();

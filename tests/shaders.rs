@@ -3,15 +3,17 @@
 use naga::back::{glsl, hlsl, msl, spv};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use naga::{BinaryOperator, Expression, Literal, Module, ScalarKind, ShaderStage};
-use narrowcast::wgsl::{self, Kernel, Options, Plan};
-use narrowcast::{Cast, Format, Operation, Scaling, Scheme, Shape, selftest};
+use narrowcast::wgsl::{self, Kernel, Limits, Options, Plan};
+use narrowcast::{Block, Cast, Format, Operation, Scaling, Scheme, Shape, selftest};
 
 /// Every kind of kernel, under every option.
 fn kernels() -> Vec<Kernel> {
     let (bf16, odd) = (Format::BFLOAT16, Shape::new(300, 333));
     let plain =
         selftest::suite().step_by(3).map(|case| (case.unwrap().operation(), Options::default()));
-    let counting = Options { count_losses: true, shared_buffer: true, ..Options::default() };
+    let limits = Limits { storage_buffers: 4, ..Limits::default() };
+    let counting =
+        Options { limits, count_losses: true, shared_buffer: true, ..Options::default() };
     let in_place = Options { in_place: true, record_amax: true, ..Options::default() };
     let others = [
         (Operation::round_trip(Cast::to(Format::FLOAT4_E2M1FN), bf16, 99), counting),
@@ -22,12 +24,21 @@ fn kernels() -> Vec<Kernel> {
         (Operation::quantize(Scheme::FP8_ROW, bf16, Shape::new(3, 1 << 15)), counting),
         (Operation::quantize(Scheme::FP8_BLOCK, bf16, Shape::new(256, 256)), counting),
         (Operation::quantize(Scheme::NVFP4, bf16, Shape::new(256, 256)), counting),
+        (
+            Operation::quantize(Scheme::NVFP4.block(Block::ROW), bf16, Shape::new(2, 1 << 20)),
+            counting,
+        ),
+        (Operation::quantize(Scheme::FP8_TENSOR, bf16, odd), counting),
         (Operation::fake_quantize(Scheme::NVFP4, bf16, odd), in_place),
         (Operation::dequantize(Scheme::MXFP4, Format::FLOAT64, odd), counting),
     ];
     let mut all = Plan::default();
     for (operation, options) in plain.chain(others) {
-        all.dispatches.extend(Plan::new(operation, options).unwrap().dispatches);
+        let dispatches = Plan::new(operation, options).unwrap().dispatches;
+        assert!(
+            dispatches.iter().all(|it| it.bindings.len() as u32 <= options.limits.storage_buffers)
+        );
+        all.dispatches.extend(dispatches);
     }
     all.kernels()
 }
@@ -131,7 +142,10 @@ fn assert_portable(module: &Module, info: &ModuleInfo) {
     assert_eq!(unbounded_shifts(module), [""; 0]);
     assert_eq!(miscompiled_on_nvidia(module, info), [""; 0]);
     for name in float_users(module, info) {
-        assert!(include_str!("../shaders/floats.wgsl").contains(&format!("fn {name}(")), "{name}");
+        assert!(
+            include_str!("../shaders/library/floats.wgsl").contains(&format!("fn {name}(")),
+            "{name}"
+        );
     }
 }
 
@@ -140,7 +154,7 @@ fn every_kind_of_kernel_is_portable_and_binds_what_it_says() {
     let mut kinds: Vec<_> = kernels().iter().map(Kernel::name).collect();
     kinds.sort();
     kinds.dedup();
-    let all = "apply apply_tail clear convert convert_tail epilogue fused maxima maxima_tail prologue scales";
+    let all = "apply apply_tail clear convert convert_tail epilogue fused maxima partials partials_tail prologue scales";
     assert_eq!(kinds.join(" "), all);
     for kernel in kernels() {
         let (module, info) = compile(&kernel.source());
@@ -156,7 +170,6 @@ fn every_kind_of_kernel_is_portable_and_binds_what_it_says() {
         let promised: Vec<_> =
             [0].into_iter().chain(kernel.storage().map(|(role, _)| role as u32)).collect();
         assert_eq!(used, promised, "{kernel:?}");
-        assert!(kernel.storage().count() <= 4);
     }
 }
 

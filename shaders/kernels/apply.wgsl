@@ -1,19 +1,62 @@
-// Quantizes or dequantizes with scales that are already known, for any shape.
+// Quantizes or dequantizes where the scales do not depend on this pass: they are stored, they
+// follow from one amax, or an earlier pass measured the blocks.
 
-fn scale_at(index: u32) -> u32 {
-    return scale_of(locate(index).block);
+#import access/held
+#import kernels/scaled
+
+// What is loaded with a unit: its block's stored scale, or its block's amax.
+fn load_scale_or_amax(unit: Unit) -> u32 {
+#if READS_SCALES
+#import access/scales
+    return load_scale(unit.block);
+#elif READS_BLOCK_MAXIMA
+#import access/maxima
+    return maxima[maximum_address(unit.block)];
+#else
+    return 0u;
+#end
+}
+
+// A bound on the magnitudes in a unit.
+fn bound_on(words: array<u32, INPUT_WORDS>, scale: u32) -> u32 {
+    if INPUT.kind == NC_SIGNED { return nc_power_of_two(INPUT.emin) - 1u; }
+    // Codes need a search only for NaN, for a small target, and to tell an MX block of zeros.
+    let is_plain = !QUANTIZES && INPUT.specials == NC_SPECIALS_NONE && VALUES.emax >= 100;
+    if is_plain && scale != 0u { return INPUT.largest_value; }
+    return unit_amax(words);
 }
 
 @compute @workgroup_size(WORKGROUP)
-fn main(@builtin(global_invocation_id) id: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    begin_tally(lane);
-    var counts = vec4(0u);
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+#repeat HELD_UNITS
+    let unit$N = unit_of_turn(group.x, lane, $N);
+    held[$N] = Held(load_unit(unit$N), load_scale_or_amax(unit$N));
+#end
+    clear_slots(lane);
+    let tensor = find_tensor(group.x, lane);
+    let shared_scale = nc_block_scale(tensor.amax, SCHEME, tensor.scale);
+    var lost = 0u;
     var amax = 0u;
-    if unit_exists(id.x) {
-        let words = load_unit(id.x);
-        let place = locate(id.x * UNIT);
-        amax = unit_amax(id.x, words);
-        counts = scale_unit(id.x, words, scale_of(place.block), amax, place.run);
+    for (var turn = 0u; turn < HELD_UNITS; turn++) {
+        let unit = unit_of_turn(group.x, lane, turn);
+        if unit.exists {
+#if READS_SCALES
+            let scale = held[0].scale;
+#elif READS_BLOCK_MAXIMA
+            let scale = nc_block_scale(held[0].scale, SCHEME, tensor.scale);
+#else
+            let scale = shared_scale;
+#end
+#if WRITES_SCALES
+#import access/scales
+            if unit.starts_block { store_scale(unit.block, scale); }
+#end
+            let bound = bound_on(held[0].words, scale);
+            amax = max(amax, bound);
+            lost += scale_unit(unit, held[0].words, context_for(scale, tensor.scale, bound));
+        }
+        if HELD_UNITS == 1u { break; }
+        move_up();
     }
-    end_tally(lane, counts, amax);
+    tally(lane, counts_of(lost), amax);
 }

@@ -1,94 +1,61 @@
-// Finds each block's scale and quantizes it, in one pass. A team of invocations shares a block,
-// and each keeps up to two of its units in registers. TURNS is how many it has, 3 meaning more.
+// Finds each block's scale and quantizes the block, reading it from memory once.
+//
+// A team of neighbouring invocations shares a block. Its members take the block's units in turn,
+// keep them in registers while the team agrees on the largest magnitude, and then quantize them.
 
-const TEAMS = WORKGROUP / TEAM;
+#import access/held
+#import kernels/scaled
 
-var<workgroup> team_amax: array<atomic<u32>, TEAMS>;
-
-// A block, in units.
-struct Extent {
-    first: u32,
-    width: u32,
-    units: u32,
-}
-
-fn extent_of(block: u32) -> Extent {
-    let full_width = parameters.block_columns / UNIT;
-    let window = parameters.elements / UNIT;
-    if ARRANGEMENT == RUNS {
-        let first = block * full_width;
-        return Extent(first, full_width, min(full_width, window - first));
-    }
-    let columns = parameters.columns / UNIT;
-    let down = block / parameters.blocks_across;
-    let column = (block - down * parameters.blocks_across) * full_width;
-    let row = down * parameters.block_rows;
-    let width = min(full_width, columns - column);
-    return Extent(row * columns + column, width, width * min(parameters.block_rows, window / columns - row));
-}
-
-// The block's unit `nth`, or its last if it has fewer: reading that again changes no maximum.
-fn unit_of(extent: Extent, nth: u32) -> u32 {
-    let held = min(nth, extent.units - 1u);
-    if ARRANGEMENT == RUNS { return extent.first + held; }
-    let row = held / extent.width;
-    return extent.first + held + row * (parameters.columns / UNIT - extent.width);
-}
-
-// No unit here straddles blocks.
-fn scale_at(index: u32) -> u32 {
-    return 0u;
-}
+// The invocations in a team, and the teams in a workgroup.
+const TEAM = $TEAM;
+const TEAMS = $TEAMS;
+// A block has more units than its team holds, so the rest are read again, mostly from the cache.
+const REREADS = $REREADS;
 
 @compute @workgroup_size(WORKGROUP)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
     // Saying that a lone team is team 0 shows the compiler that its block is uniform.
     let team = nc_flag(lane / TEAM, TEAMS > 1u);
     let member = lane % TEAM;
-    if TEAM > 1u {
-        if member == 0u { atomicStore(&team_amax[team], 0u); }
-        workgroupBarrier();
-    }
-    begin_tally(lane);
-    let block = group.x * TEAMS + team;
-    let exists = block < parameters.blocks;
-    let extent = extent_of(min(block, parameters.blocks - 1u));
+    // A team past the window's end measures the last block again, as it must reach each barrier.
+    let first_block = group.x * TEAMS;
+    let has_block = first_block + team < parameters.blocks;
+    let block = block_of_window(min(first_block + team, parameters.blocks - 1u));
 
-    var unit = unit_of(extent, member);
-    var held = load_unit(unit);
-    var next_unit = unit;
-    var next = held;
-    var amax = unit_amax(unit, held);
-    if TURNS > 1u {
-        next_unit = unit_of(extent, member + TEAM);
-        next = load_unit(next_unit);
-        amax = max(amax, unit_amax(next_unit, next));
-    }
-    if TURNS > 2u {
-        for (var nth = member + 2u * TEAM; nth < extent.units; nth += TEAM) {
-            amax = max(amax, unit_amax(unit, load_unit(unit_of(extent, nth))));
+#repeat HELD_UNITS
+    held[$N].words = load_unit(unit_of_block(block, member + $N * TEAM));
+#end
+    clear_slots(lane);
+    let tensor = find_tensor(group.x, lane);
+    var amax = 0u;
+#repeat HELD_UNITS
+    amax = max(amax, unit_amax(held[$N].words));
+#end
+    if REREADS {
+        for (var nth = member + HELD_UNITS * TEAM; nth < units_per_block(); nth += TEAM) {
+            amax = max(amax, unit_amax(load_unit(unit_of_block(block, nth))));
         }
     }
-    if TEAM > 1u {
-        atomicMax(&team_amax[team], amax);
-        workgroupBarrier();
-        amax = atomicLoad(&team_amax[team]);
-    }
-    // In place, a spare team may have read the last block after it was written.
-    amax = nc_flag(amax, exists);
+    if TEAM > 1u { amax = largest_in_slot(FIRST_TEAM_SLOT + team, amax); }
 
-    let scale = nc_block_scale(amax, SCHEME, tensor_scale());
+    let scale = nc_block_scale(amax, SCHEME, tensor.scale);
+    let context = context_for(scale, tensor.scale, amax);
     var counts = vec4(0u);
-    for (var nth = member; exists && nth < extent.units; nth += TEAM) {
-        counts += scale_unit(unit, held, scale, amax, UNIT);
-        if TURNS == 1u { break; }
-        unit = next_unit;
-        held = next;
-        if TURNS > 2u && nth + 2u * TEAM < extent.units {
-            next_unit = unit_of(extent, nth + 2u * TEAM);
-            next = load_unit(next_unit);
-        }
+    for (var nth = member; has_block && nth < units_per_block(); nth += TEAM) {
+        let unit = unit_of_block(block, nth);
+        if unit.exists { counts += counts_of(scale_unit(unit, held[0].words, context)); }
+        if HELD_UNITS == 1u && !REREADS { break; }
+        move_up();
+        if REREADS { held[HELD_UNITS - 1u].words = load_unit(unit_of_block(block, nth + HELD_UNITS * TEAM)); }
     }
-    store_scale(group.x * TEAMS, lane, nc_flag(scale, exists));
-    end_tally(lane, counts, amax);
+
+#if GATHERS_SCALES
+#import access/scales
+    store_team_scales(first_block, min(TEAMS, parameters.blocks - first_block), lane, team, member == 0u, scale);
+#elif WRITES_SCALES
+#import access/scales
+    if has_block && member == 0u { store_scale(block, scale); }
+#end
+    // In place, a team with no block may have read values that were already replaced.
+    tally(lane, counts, nc_flag(amax, has_block));
 }

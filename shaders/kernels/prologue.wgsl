@@ -1,11 +1,17 @@
-// Sets up the state for the main pass, which may then overwrite the amax that it was given.
+// Sets up the state before the main pass. Workgroups run in no order, so that pass cannot itself
+// clear the amax that it records, or read one that it replaces.
+
+#import access/state
+#import access/tensor
 
 @compute @workgroup_size(WORKGROUP)
-fn main() {
+fn main(@builtin(local_invocation_index) lane: u32) {
     // Every kernel binds the parameters, also under an automatic layout.
     _ = parameters.amax;
-    let amax = nc_given_amax(tensor_amax());
-    state.given_amax = amax;
-    if SCHEME.scale == NC_SCALE_NVFP4 && !SUPPLIED { state.tensor_scale = nc_tensor_scale(amax, SCHEME); }
-    if RECORDS_AMAX { atomicStore(&state.amax, 0u); }
+    clear_slots(lane);
+    let tensor = find_tensor(0u, lane);
+    if lane == 0u {
+        state.prologue_amax = tensor.amax;
+        if $RECORDS_AMAX { atomicStore(&state.amax, 0u); }
+    }
 }

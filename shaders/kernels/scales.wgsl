@@ -1,12 +1,15 @@
-// Writes the scales that `apply` works out for itself, one word to an invocation.
+// Writes the scales that follow from the blocks' maxima. `kernels/apply` works out the same ones,
+// but has no binding left to write them. Each unit is one block.
+
+#import access/maxima
+#import access/scales
+#import access/tensor
+#import access/units
 
 @compute @workgroup_size(WORKGROUP)
-fn main(@builtin(global_invocation_id) id: vec3<u32>) {
-    let first = id.x * UNIT;
-    if first >= parameters.blocks { return; }
-    var word = 0u;
-    for (var block = first; block < min(first + UNIT, parameters.blocks); block++) {
-        word |= nc_shl(scale_of(parameters.block_base + block), 8u * (block - first));
-    }
-    scales[parameters.output_base + id.x] = word;
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let tensor = find_tensor(group.x, lane);
+    let unit = unit_of_window(group.x * WORKGROUP + lane);
+    let scale = nc_block_scale(maxima[maximum_address(unit.block)], SCHEME, tensor.scale);
+    if unit.exists { store_scale(unit.block, scale); }
 }

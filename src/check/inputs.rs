@@ -139,8 +139,11 @@ pub(super) fn awkward_blocks(operation: Operation, scheme: Scheme, seed: u64) ->
     let mut codes: Vec<_> = (0..)
         .zip(blocks)
         .map(|(at, block): (u64, usize)| {
-            seen[block] += 1;
-            if dice.below(seen[block]) == 0 {
+            // A large block's largest value is in the tensor's first half under seed 2, and in its
+            // second under seed 3, as a different kernel may take each.
+            let is_barred = matches!((seed, 2 * at < shape.elements()), (2, false) | (3, true));
+            seen[block] += u64::from(!is_barred);
+            if seen[block] == 0 || (!is_barred && dice.below(seen[block]) == 0) {
                 holder[block] = at as usize;
             }
             let code = match dice.below(8) {
@@ -148,7 +151,7 @@ pub(super) fn awkward_blocks(operation: Operation, scheme: Scheme, seed: u64) ->
                 _ => (packing::read(&cut_products, format.storage_bits(), at) + dice.below(4))
                     .wrapping_sub(1),
             };
-            let within = size(code) <= size(maxima[block]).min(float.largest_code());
+            let within = size(code) < size(maxima[block]).min(float.largest_code() + 1);
             if within { code } else { zeros[at as usize % 2] }
         })
         .collect();

@@ -107,7 +107,13 @@ impl Run<'_> {
             (scales, state.tensor_scale) = reading.scales.get().unwrap_or((&[], 1.0));
             let start = (nth == 0).then(|| (state, plan.bytes(Role::Scratch)));
             let stamp = 1 + gpu.shared.trips.fetch_add(1, Ordering::Relaxed);
-            let cargo = Cargo { input: reading.source(), scales, start, stamp };
+            let cargo = Cargo {
+                input: reading.source(),
+                scales,
+                start,
+                stamp,
+                is_partial: trips.len() > 1,
+            };
             let (flight, errors) = gpu.catching(|| self.rig.launch(gpu, trip, cargo));
             errors.await.inspect_err(|_| gpu.forget_pipelines())?;
             self.flights.push_back((flight?, piece.clone(), None));
@@ -156,6 +162,12 @@ fn within((at, bytes): (usize, &[u8]), len: usize) -> &[u8] {
     &bytes[..bytes.len().min(len - at)]
 }
 
+/// Adds the bits of `part` to `all`, from byte `at` on.
+fn merge(all: &mut Vec<u8>, at: usize, part: &[u8]) {
+    all.resize(all.len().max(at + part.len()), 0);
+    all[at..].iter_mut().zip(part).for_each(|(known, new)| *known |= new);
+}
+
 impl Totals {
     /// Takes in what a trip brought. After a piece's last, checks the piece and writes it out.
     fn take(
@@ -170,7 +182,7 @@ impl Totals {
             return self.take_amax(
                 gpu,
                 job.callers_index(piece.elements.start),
-                haul.amax,
+                haul.state.prologue_amax,
                 expected,
             );
         }
@@ -181,8 +193,8 @@ impl Totals {
             (within(haul.output, output_bytes.len()), within(haul.scales, scales_bytes.len()));
         if expected.is_none() || self.gathered.is_some() {
             let gathered = self.gathered.get_or_insert_default();
-            gathered.output.extend(output);
-            gathered.scales.extend(scales);
+            merge(&mut gathered.output, haul.output.0, output);
+            merge(&mut gathered.scales, haul.scales.0, scales);
         }
         let Some(Expected::Answer(expected)) = expected else { return Ok(()) };
         let gathered = self.gathered.take();

@@ -126,6 +126,7 @@ impl Gpu {
             binding_bytes: limits.max_storage_buffer_binding_size,
             offset_alignment: limits.min_storage_buffer_offset_alignment,
             workgroups: limits.max_compute_workgroups_per_dimension,
+            storage_buffers: limits.max_storage_buffers_per_shader_stage,
             workgroup_size: workgroup_size.min(limits.max_compute_workgroup_size_x),
         }
     }

@@ -11,8 +11,6 @@ use super::{Gpu, lock};
 use crate::spec::Result;
 use crate::wgsl::{Binding, Dispatch, Kernel};
 
-const PARAMETER_BYTES: u64 = 64;
-
 #[derive(Debug)]
 pub(super) struct Pipeline {
     pipeline: wgpu::ComputePipeline,
@@ -132,22 +130,23 @@ impl Gpu {
         pipelines: &Pipelines,
         find: impl Fn(&Binding) -> (&'a wgpu::Buffer, u64),
     ) -> Result<Steps> {
-        let stride =
-            PARAMETER_BYTES.max(self.shared.limits.min_uniform_buffer_offset_alignment.into());
+        let stride = Dispatch::PARAMETER_BYTES
+            .next_multiple_of(self.shared.limits.min_uniform_buffer_offset_alignment.into());
         let per_buffer = (self.shared.limits.max_buffer_size / stride).clamp(1, 1 << 16) as usize;
         let mut steps = Vec::with_capacity(dispatches.len());
         for dispatches in dispatches.chunks(per_buffer) {
-            let size = stride * (dispatches.len() as u64 - 1) + PARAMETER_BYTES;
+            let size = stride * (dispatches.len() as u64 - 1) + Dispatch::PARAMETER_BYTES;
             let uniforms = self.buffer(size, BufferUsages::UNIFORM, true)?;
             let offsets = || (0..).map(|nth: u64| nth * stride).zip(dispatches);
             for (offset, dispatch) in offsets() {
-                let view = uniforms.get_mapped_range_mut(offset..offset + PARAMETER_BYTES);
+                let view =
+                    uniforms.get_mapped_range_mut(offset..offset + Dispatch::PARAMETER_BYTES);
                 view.map_err(|error| self.failure(error))?
-                    .copy_from_slice(bytemuck::bytes_of(dispatch.parameters()));
+                    .copy_from_slice(bytemuck::cast_slice(dispatch.parameters()));
             }
             uniforms.unmap();
             for (offset, dispatch) in offsets() {
-                let mut entries = vec![entry(0, (&uniforms, offset), PARAMETER_BYTES)];
+                let mut entries = vec![entry(0, (&uniforms, offset), Dispatch::PARAMETER_BYTES)];
                 entries.extend(dispatch.bindings.iter().map(|binding| {
                     entry(
                         binding.role as u32,

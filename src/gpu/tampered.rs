@@ -9,13 +9,15 @@ use super::{Buffers, Gpu, Prepared};
 use crate::check::Check;
 use crate::run::Device;
 use crate::selftest::{Case, suite};
-use crate::spec::{Cast, Error, Format, Job, Operation, Result, Scaling, Scheme, Shape};
+use crate::spec::{
+    Cast, Error, Format, Job, Operation, Result, Rounding, Scaling, Scheme, Shape, Verb,
+};
 use crate::wgsl::Kernel;
 
 /// Rewrites a kernel's text.
 pub(super) type Tamper = Box<dyn Fn(&Kernel, String) -> String + Send + Sync>;
 
-const FLOATS: &str = include_str!("../../shaders/floats.wgsl");
+const FLOATS: &str = include_str!("../../shaders/library/floats.wgsl");
 
 /// A new device on the best adapter. The faults are made here, so one adapter says as much as all.
 fn tampered(tamper: impl Fn(&Kernel, String) -> String + Send + Sync + 'static) -> Gpu {
@@ -92,9 +94,13 @@ fn prepare_catches_a_fault_in_every_stage() {
     let quantize = |scheme, shape| Operation::quantize(scheme, bf16, shape);
     let delayed = quantize(Scheme::FP8_TENSOR.scaling(Scaling::Delayed), even);
     let three = ("nc_flag(result, !nothing)", "result ^ u32(code == 0x40400000u)");
-    let never_settles = ("while mapped.doubts != 0u", "while mapped.doubts == 0x12345u");
-    let skips_an_element =
-        ("amax = unit_amax(unit, load_unit(unit));", "amax = unit_amax(unit, load_unit(0u));");
+    let never_settles = ("code -= u32(!passes & !doubtful);", "");
+    let never_loops = ("while mapped.doubts != 0u", "while mapped.doubts == 0x12345u");
+    let skips_units = (
+        "let held = min(nth, parameters.units - 1u);",
+        "let held = min(nth, parameters.units / 9u);",
+    );
+    let (tensor, long_rows) = (Shape::new(1, 100_001), Shape::new(2, 1 << 18));
     let faults = [
         ("convert", Operation::convert(fp8, f32, 4096), three),
         ("convert_tail", Operation::convert(fp8, f32, 4097), three),
@@ -106,28 +112,27 @@ fn prepare_catches_a_fault_in_every_stage() {
             ("(finite & too_large) | number.infinite", "number.infinite"),
         ),
         ("fused", quantize(Scheme::FP8_ROW, even), never_settles),
+        ("fused", quantize(Scheme::FP8_ROW, odd), ("atomicAnd(&output[word], ~mask);", "")),
+        ("fused", quantize(Scheme::MXFP4, even), ("mask |= mask3u;", "")),
         (
             "fused",
             quantize(Scheme::FP8_BLOCK, Shape::new(256, 256)),
-            ("if TURNS > 1u {", "if false {"),
+            ("amax = max(amax, unit_amax(held[3u].words));", ""),
         ),
-        ("apply", quantize(Scheme::FP8_ROW, odd), never_settles),
-        ("apply_tail", quantize(Scheme::FP8_ROW, odd), never_settles),
-        ("apply", Operation::dequantize(Scheme::MXFP4, bf16, even), never_settles),
-        ("maxima", quantize(Scheme::NVFP4, even), skips_an_element),
-        ("maxima_tail", quantize(Scheme::FP8_ROW, odd), skips_an_element),
-        (
-            "clear",
-            quantize(Scheme::FP8_ROW, odd),
-            ("id.x < parameters.blocks", "id.x + 1u < parameters.blocks"),
-        ),
-        ("scales", quantize(Scheme::MXFP4, odd), ("8u * (block - first)", "0u")),
+        ("apply", quantize(Scheme::FP8_TENSOR, tensor), never_settles),
+        ("apply_tail", quantize(Scheme::FP8_TENSOR, tensor), never_settles),
+        ("apply", Operation::dequantize(Scheme::MXFP4, bf16, even), never_loops),
+        ("partials", quantize(Scheme::NVFP4, even), skips_units),
+        ("partials_tail", quantize(Scheme::FP8_TENSOR, tensor), skips_units),
+        ("maxima", quantize(Scheme::FP8_ROW, long_rows), skips_units),
+        ("clear", quantize(Scheme::FP8_ROW, long_rows), skips_units),
+        ("scales", quantize(Scheme::FP8_ROW, long_rows), skips_units),
         (
             "prologue",
-            quantize(Scheme::NVFP4, even),
+            quantize(Scheme::NVFP4.scaling(Scaling::Delayed), even),
             ("nc_tensor_scale(amax, SCHEME)", "nc_tensor_scale(amax + 9u, SCHEME)"),
         ),
-        ("prologue", delayed, ("if RECORDS_AMAX { atomicStore", "if false { atomicStore")),
+        ("prologue", delayed, ("if true { atomicStore", "if false { atomicStore")),
         (
             "epilogue",
             delayed,
@@ -209,8 +214,10 @@ fn with_worst_floats(direction: u32, excess: u32) -> Device {
 
 /// Whether an operation's kernels use floats for more than decoding.
 fn estimates(operation: &Operation) -> bool {
+    let is_stochastic =
+        matches!(operation.verb, Verb::Convert(cast) if cast.rounding == Rounding::Stochastic);
     let is_short = [Format::BFLOAT16, Format::FLOAT16].contains(&operation.input_format());
-    (operation.scheme().is_some() || is_short) && operation.elements() < 1 << 20
+    (operation.scheme().is_some() || is_short || is_stochastic) && operation.elements() < 1 << 20
 }
 
 #[test]

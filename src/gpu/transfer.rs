@@ -10,9 +10,8 @@ use super::wait::{Mapping, Submission, Wait};
 use crate::spec::Result;
 use crate::wgsl::{Binding, Dispatch, Role, State};
 
-/// Each staging buffer starts with a state, a stamp and the first word of the scratch buffer.
+/// Each staging buffer starts with a state and a stamp.
 const STAMP: Range<u64> = State::BYTES..State::BYTES + 8;
-const SCRATCH: u64 = STAMP.end;
 const HEADER: u64 = 64;
 
 /// Dispatches that run in one submission, with the bytes of a piece that they bind and write.
@@ -78,6 +77,8 @@ pub(super) struct Cargo<'a> {
     /// For a piece's first trip: the state to start from, and the bytes of scratch that it needs.
     pub start: Option<(State, u64)>,
     pub stamp: u64,
+    /// The piece takes several trips. They may share words, so each starts from zeros.
+    pub is_partial: bool,
 }
 
 /// What a trip brings back. Each stretch of bytes comes with its place in the piece.
@@ -85,7 +86,6 @@ pub(super) struct Haul<'a> {
     pub output: (usize, &'a [u8]),
     pub scales: (usize, &'a [u8]),
     pub state: State,
-    pub amax: f32,
 }
 
 #[derive(Default)]
@@ -187,6 +187,11 @@ impl Rig {
             encoder.copy_buffer_to_buffer(from.0, from.1, to.0, to.1, length(&STAMP));
             from = to;
         }
+        if cargo.is_partial {
+            [Role::Output, Role::Scales]
+                .into_iter()
+                .for_each(|role| encoder.clear_buffer(buffer(role), 0, None));
+        }
         let mut at = HEADER;
         for (role, range, bytes) in
             [(Role::Input, input, cargo.input), (Role::Scales, read_scales, cargo.scales)]
@@ -224,7 +229,6 @@ impl Rig {
             }
         }
         encoder.copy_buffer_to_buffer(buffer(Role::State), 0, &down, 0, State::BYTES);
-        encoder.copy_buffer_to_buffer(buffer(Role::Scratch), 0, &down, SCRATCH, 4);
         let submission = gpu.submit(encoder)?;
         let mappings =
             vec![Mapping::start(&up, MapMode::Write), Mapping::start(&down, MapMode::Read)];
@@ -255,7 +259,6 @@ impl Rig {
             output: (output.start as usize, output_bytes),
             scales: (scales.start as usize, scales_bytes),
             state: bytemuck::pod_read_unaligned(&header[..State::BYTES as usize]),
-            amax: bytemuck::pod_read_unaligned(&header[SCRATCH as usize..][..4]),
         })?;
         drop(view);
         down.unmap();

@@ -36,8 +36,13 @@ impl BlockGrid {
         self.shape.columns.div_ceil(self.block.columns)
     }
 
+    /// The rows and columns of blocks.
+    pub fn blocks_shape(self) -> Shape {
+        Shape::new(self.shape.rows.div_ceil(self.block.rows), self.across())
+    }
+
     pub fn count(self) -> u64 {
-        self.across() * self.shape.rows.div_ceil(self.block.rows)
+        self.blocks_shape().elements()
     }
 
     /// The elements in a block that no edge cuts short.

@@ -5,6 +5,7 @@ use std::{fmt, str::FromStr};
 use super::cast::{Cast, Overflow, Rounding};
 use super::error::{Error, Result};
 use super::format::{Format, Kind};
+use super::grid::BlockGrid;
 use super::names::look_up;
 use super::scale::{MxRule, Scale, ScaleRecipe, ScaleRule};
 use super::shape::{Block, Shape};
@@ -156,8 +157,7 @@ impl Scheme {
 
     /// The rows and columns of scales that a tensor of `shape` has.
     pub fn scales_shape(self, shape: Shape) -> Shape {
-        let blocks = |extent: u64, block: u64| extent.div_ceil(block.max(1));
-        Shape::new(blocks(shape.rows, self.block.rows), blocks(shape.columns, self.block.columns))
+        BlockGrid::new(shape, self.block).blocks_shape()
     }
 
     /// The element's largest value.

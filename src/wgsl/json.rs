@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Binding, Dispatch, Kernel, Plan, Role};
+use super::dispatch::{Binding, Dispatch};
+use super::kernel::{Kernel, Role};
+use super::plan::Plan;
 
 impl Plan {
     /// The plan as `narrowcast wgsl --json` prints it: `kernels`, `buffers` and `dispatches`.

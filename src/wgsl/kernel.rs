@@ -1,6 +1,7 @@
 //! A kernel as data: everything that its text depends on, and nothing else.
 
-use crate::spec::{Block, Cast, Format, Operation, Rounding, Scale, Scaling, Scheme, Verb};
+use super::tuning::ITEM_BITS;
+use crate::spec::{Cast, Format, Operation, Rounding, ScaleRecipe, Scaling, Scheme, Verb};
 
 /// What a buffer is for. Its number is its `@binding` in group 0; binding 0 is the parameters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -13,7 +14,7 @@ pub enum Role {
     Scales,
     /// Working memory, which needs no initial value.
     Scratch,
-    /// One [`State`](super::State).
+    /// One [`State`](crate::wgsl::State).
     State,
 }
 
@@ -34,46 +35,38 @@ impl Role {
     }
 }
 
-/// [`Scaling`], without its value.
+/// [`Scaling`] without its value. Dequantizing counts as `Supplied`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Origin {
-    Measured,
-    Given,
+pub(super) enum ScalingKind {
+    Dynamic,
+    Amax,
     Delayed,
-    Stored,
+    Supplied,
 }
 
+/// What a scheme's kernels depend on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Scaled {
     pub element: Format,
-    pub scale: Scale,
+    pub recipe: ScaleRecipe,
     pub rounding: Rounding,
-    pub origin: Origin,
+    pub scaling: ScalingKind,
     pub quantizes: bool,
     pub dequantizes: bool,
 }
 
 impl Scaled {
-    pub fn scheme(self) -> Scheme {
-        Scheme::new(self.element, Block::TENSOR, self.scale).rounding(self.rounding)
-    }
-
     /// Whether each block's scale follows from the block's own values.
     pub fn measures_blocks(self) -> bool {
-        self.origin == Origin::Measured || (self.is_nvfp4() && self.origin != Origin::Stored)
+        match self.scaling {
+            ScalingKind::Dynamic => true,
+            ScalingKind::Amax | ScalingKind::Delayed => self.recipe.has_tensor_scale,
+            ScalingKind::Supplied => false,
+        }
     }
 
     pub fn writes_scales(self) -> bool {
-        !self.dequantizes && self.origin != Origin::Stored
-    }
-
-    /// One-byte scales are stored a word at a time, so a workgroup and a window hold four blocks.
-    pub fn blocks_written_together(self) -> u32 {
-        if self.writes_scales() { 32 / self.scale.format().bits() } else { 1 }
-    }
-
-    pub fn is_nvfp4(self) -> bool {
-        self.scale == Scale::Nvfp4
+        !self.dequantizes && self.scaling != ScalingKind::Supplied
     }
 }
 
@@ -88,17 +81,18 @@ impl Work {
     pub fn of(operation: &Operation) -> Self {
         let cast =
             |cast: Cast, round_trip| Self::Cast { cast: cast.seed(0).first_index(0), round_trip };
-        let scaled =
-            |Scheme { element, scale, rounding, scaling, .. }, quantizes: bool, dequantizes| {
-                let (origin, rounding) = match scaling {
-                    _ if !quantizes => (Origin::Stored, Rounding::NearestEven),
-                    Scaling::Dynamic => (Origin::Measured, rounding),
-                    Scaling::Amax(_) => (Origin::Given, rounding),
-                    Scaling::Delayed => (Origin::Delayed, rounding),
-                    Scaling::Supplied => (Origin::Stored, rounding),
-                };
-                Self::Scaled(Scaled { element, scale, rounding, origin, quantizes, dequantizes })
+        let scaled = |scheme: Scheme, quantizes: bool, dequantizes| {
+            let scaling = match scheme.scaling {
+                _ if !quantizes => ScalingKind::Supplied,
+                Scaling::Dynamic => ScalingKind::Dynamic,
+                Scaling::Amax(_) => ScalingKind::Amax,
+                Scaling::Delayed => ScalingKind::Delayed,
+                Scaling::Supplied => ScalingKind::Supplied,
             };
+            let rounding = if quantizes { scheme.rounding } else { Rounding::NearestEven };
+            let (element, recipe) = (scheme.element, scheme.recipe());
+            Self::Scaled(Scaled { element, recipe, rounding, scaling, quantizes, dequantizes })
+        };
         match operation.verb {
             Verb::Convert(c) => cast(c, false),
             Verb::RoundTrip(c) => cast(c, true),
@@ -116,25 +110,64 @@ impl Work {
     }
 }
 
-/// How blocks lie in memory: see `locate.wgsl`.
+/// How blocks lie in memory. `shaders/access/units.wgsl` defines each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Arrangement {
-    OneBlock,
+    Linear,
     Runs,
     Grid,
 }
 
-/// Which file of `shaders/kernels` has the entry point.
+/// Where a kernel finds the amax that all blocks share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum AmaxSource {
+    None,
+    /// The caller gave it.
+    Parameter,
+    /// It is the largest of the partial maxima in the scratch buffer.
+    Partials,
+    /// It is the one that the last step recorded in the state.
+    LastStep,
+    /// The prologue left it in the state.
+    Prologue,
+}
+
+/// The invocations that share a block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Team {
+    pub members: u32,
+    /// The block has more units than the members hold.
+    pub rereads: bool,
+}
+
+/// What a kernel does. The file of that name in `shaders/kernels` explains it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Stage {
     Convert,
-    Fused { team: u32, turns: u32 },
+    Fused(Team),
     Apply,
+    Partials,
     Maxima,
     Scales,
     Clear,
     Prologue,
     Epilogue,
+}
+
+impl Stage {
+    pub fn file(self) -> &'static str {
+        match self {
+            Self::Convert => "kernels/convert",
+            Self::Fused(_) => "kernels/fused",
+            Self::Apply => "kernels/apply",
+            Self::Partials => "kernels/partials",
+            Self::Maxima => "kernels/maxima",
+            Self::Scales => "kernels/scales",
+            Self::Clear => "kernels/clear",
+            Self::Prologue => "kernels/prologue",
+            Self::Epilogue => "kernels/epilogue",
+        }
+    }
 }
 
 /// One compute shader. Equal kernels have equal text, so this is a key for a pipeline cache.
@@ -145,13 +178,18 @@ pub struct Kernel {
     pub(super) input: Format,
     pub(super) output: Format,
     pub(super) workgroup: u32,
-    /// The elements, or for the small stages the blocks, that an invocation takes.
+    /// The elements in a whole unit.
     pub(super) unit: u32,
-    /// The last unit may be short.
+    /// The units that an invocation keeps in registers.
+    pub(super) held_units: u32,
+    pub(super) is_tail: bool,
+    /// Some units are short.
     pub(super) ragged: bool,
+    /// Every unit starts at a multiple of this many elements.
+    pub(super) grain: u32,
     pub(super) arrangement: Arrangement,
-    /// A unit may lie in several blocks.
-    pub(super) straddles: bool,
+    pub(super) amax_source: AmaxSource,
+    pub(super) reads_block_maxima: bool,
     /// Every unit starts at a multiple of its size in the whole tensor, so pairs share a hash.
     pub(super) pairs_random_bits: bool,
     pub(super) counts: bool,
@@ -168,21 +206,10 @@ impl Kernel {
 
     /// What the kernel does, in a word, with `_tail` for one that takes the last few elements.
     pub fn name(&self) -> String {
-        let stage = match self.stage {
-            Stage::Convert => "convert",
-            Stage::Fused { .. } => "fused",
-            Stage::Apply => "apply",
-            Stage::Maxima => "maxima",
-            Stage::Scales => "scales",
-            Stage::Clear => "clear",
-            Stage::Prologue => "prologue",
-            Stage::Epilogue => "epilogue",
-        };
-        format!("{stage}{}", if self.ragged { "_tail" } else { "" })
+        self.stage.file().replace("kernels/", "") + if self.is_tail { "_tail" } else { "" }
     }
 
-    /// How many elements one pass through the kernel's code takes. For a kernel that works on
-    /// scales alone, how many of those.
+    /// How many elements one pass through the kernel's code takes. An invocation may make several.
     pub const fn elements_per_invocation(&self) -> u32 {
         self.unit
     }
@@ -194,52 +221,98 @@ impl Kernel {
 
     /// The storage buffers that it binds, each with whether it is declared `read_write`.
     pub fn storage(&self) -> impl Iterator<Item = (Role, bool)> + use<> {
-        let (stage, scaled) = (self.stage, self.scaled());
-        let is = |test: fn(Scaled) -> bool| scaled.is_some_and(test);
-        let finds_scales = matches!(stage, Stage::Apply | Stage::Scales);
-        let is_fused = matches!(stage, Stage::Fused { .. });
-        let reads_scales = stage == Stage::Apply && is(|s| s.origin == Origin::Stored);
-        let writes_scales = stage == Stage::Scales || (is_fused && is(Scaled::writes_scales));
-        let writes_scratch = matches!(stage, Stage::Maxima | Stage::Clear);
-        let reads_scratch = (finds_scales && is(Scaled::measures_blocks))
-            || (stage == Stage::Prologue && is(|s| s.is_nvfp4() && s.origin == Origin::Measured));
+        let reads_input =
+            self.writes_output() || matches!(self.stage, Stage::Partials | Stage::Maxima);
+        let has_scratch = self.writes_scratch() || self.uses_partials() || self.reads_block_maxima;
         let has_state = self.tallies()
-            || matches!(stage, Stage::Prologue | Stage::Epilogue)
-            || ((finds_scales || is_fused) && is(|s| s.is_nvfp4() || s.origin == Origin::Delayed));
-        let reads_input = self.writes_output() || stage == Stage::Maxima;
+            || matches!(self.stage, Stage::Prologue | Stage::Epilogue)
+            || self.amax_source == AmaxSource::Prologue
+            || self.reads_tensor_scale()
+            || self.writes_tensor_scale();
         [
             (Role::Input, reads_input && !self.in_place, self.shared_buffer),
             (Role::Output, self.writes_output() || (reads_input && self.in_place), true),
-            (Role::Scales, reads_scales || writes_scales, writes_scales || self.shared_buffer),
-            (Role::Scratch, reads_scratch || writes_scratch, writes_scratch),
+            (
+                Role::Scales,
+                self.reads_scales() || self.writes_scales(),
+                self.writes_scales() || self.shared_buffer,
+            ),
+            (Role::Scratch, has_scratch, self.writes_scratch()),
             (Role::State, has_state, true),
         ]
         .into_iter()
         .filter_map(|(role, is_bound, writable)| is_bound.then_some((role, writable)))
     }
 
+    fn is_scaled_and(&self, test: impl FnOnce(Scaled) -> bool) -> bool {
+        matches!(self.work, Work::Scaled(scaled) if test(scaled))
+    }
+
     pub(super) fn writes_output(&self) -> bool {
-        matches!(self.stage, Stage::Convert | Stage::Fused { .. } | Stage::Apply)
+        matches!(self.stage, Stage::Convert | Stage::Fused(_) | Stage::Apply)
     }
 
     pub(super) fn tallies(&self) -> bool {
         self.writes_output() && (self.counts || self.records_amax)
     }
 
-    pub(super) fn scaled(&self) -> Option<Scaled> {
+    pub(super) fn reads_scales(&self) -> bool {
+        self.stage == Stage::Apply
+            && self.is_scaled_and(|scaled| scaled.scaling == ScalingKind::Supplied)
+    }
+
+    pub(super) fn writes_scales(&self) -> bool {
+        let has_binding_left = self.writes_output() && !self.reads_block_maxima;
+        self.stage == Stage::Scales
+            || (has_binding_left && self.is_scaled_and(Scaled::writes_scales))
+    }
+
+    pub(super) fn writes_scratch(&self) -> bool {
+        matches!(self.stage, Stage::Partials | Stage::Maxima | Stage::Clear)
+    }
+
+    pub(super) fn uses_partials(&self) -> bool {
+        self.stage == Stage::Partials || self.amax_source == AmaxSource::Partials
+    }
+
+    pub(super) fn reads_tensor_scale(&self) -> bool {
+        let is_known = self.reads_scales() || self.amax_source == AmaxSource::Prologue;
+        is_known && self.is_scaled_and(|scaled| scaled.recipe.has_tensor_scale)
+    }
+
+    /// A prologue writes it for the later passes, and a main pass for the caller.
+    pub(super) fn writes_tensor_scale(&self) -> bool {
+        let finds_it = !matches!(self.amax_source, AmaxSource::None | AmaxSource::Prologue);
+        let is_wanted = self.stage == Stage::Prologue || self.writes_scales();
+        finds_it && is_wanted && self.is_scaled_and(|scaled| scaled.recipe.has_tensor_scale)
+    }
+
+    /// Whether the kernel counts rows.
+    pub(super) fn has_rows(&self) -> bool {
+        self.arrangement != Arrangement::Linear
+    }
+
+    pub(super) fn scale_bits(&self) -> u32 {
         match self.work {
-            Work::Scaled(scaled) => Some(scaled),
-            Work::Cast { .. } => None,
+            Work::Scaled(scaled) => scaled.recipe.storage.format().bits(),
+            Work::Cast { .. } => 32,
         }
     }
 
-    /// The words in a unit of `format`.
-    pub(super) fn words(&self, format: Format) -> u32 {
-        self.unit * format.storage_bits() / 32
+    /// Every unit of `format` starts at a multiple of this many bits. A short unit may end the
+    /// binding in the middle of a vector, so ragged kernels go by words.
+    pub(super) fn alignment(&self, format: Format) -> u32 {
+        let most = if self.ragged { 32 } else { ITEM_BITS };
+        most.min(1 << (self.grain * format.storage_bits()).trailing_zeros())
     }
 
-    /// The words in an item of the array that holds `format`: 4 wherever a unit allows.
+    /// Whether every unit of `format` is whole items of its array.
+    pub(super) fn takes_whole_items(&self, format: Format) -> bool {
+        !self.ragged && self.alignment(format) >= 32
+    }
+
+    /// The words in an item of the array that holds `format`.
     pub(super) fn item_words(&self, format: Format) -> u32 {
-        if self.ragged { 1 } else { 1 << self.words(format).trailing_zeros().min(2) }
+        self.alignment(format).div_ceil(32)
     }
 }

@@ -3,19 +3,27 @@
 //! [`library`] gives functions to call in your own kernel. A [`Plan`] gives whole kernels, with the
 //! dispatches that carry out an [`Operation`](crate::Operation).
 
-mod blocks;
-mod constants;
+mod dispatch;
 #[cfg(feature = "files")]
 mod json;
 mod kernel;
+mod library;
+mod options;
+mod parameters;
 mod passes;
 mod plan;
-mod planner;
 #[cfg(feature = "gpu")]
 mod probe;
-mod source;
-mod unrolled;
+mod settings;
+mod state;
+mod template;
+mod tuning;
+mod units;
+mod windows;
 
-pub use constants::{format_constant, library, scheme_constant};
+pub use dispatch::{Binding, Dispatch};
 pub use kernel::{Kernel, Role};
-pub use plan::{Binding, Dispatch, Limits, Options, Plan, State};
+pub use library::{format_constant, library, scheme_constant};
+pub use options::{Limits, Options};
+pub use plan::Plan;
+pub use state::State;

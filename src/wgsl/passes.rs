@@ -1,35 +1,38 @@
 //! Choosing an operation's kernels, and the order in which they run.
 
-use super::blocks::Blocks;
-use super::kernel::{Arrangement, Kernel, Origin, Scaled, Stage, Work};
-use super::plan::Options;
-use crate::spec::{Error, Format, Operation, Result};
+use super::kernel::{AmaxSource, Arrangement, Kernel, Scaled, ScalingKind, Stage, Team, Work};
+use super::options::Options;
+use super::tuning;
+use super::units::arrangement_of;
+use crate::spec::{Block, BlockGrid, Error, Format, Operation, Result};
 
-/// A fused invocation takes at most this many units; larger blocks get more threads from two passes.
-const MAX_TURNS: u64 = 8;
-
-/// One kernel's run over a tensor, or over its scales.
+/// One kernel's run over a tensor, over its blocks or on the state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Pass {
     pub kernel: Kernel,
-    /// The kernel for the elements that are left after the last whole unit.
+    /// A linear kernel takes whole units only. This one takes the elements left over, one by one.
     pub tail: Option<Kernel>,
-    /// The pass takes the tensor as one block, whatever the scheme's blocks are.
-    pub whole_tensor: bool,
+    /// The pass does for an empty tensor what the main pass does for any other.
+    pub only_if_empty: bool,
+}
+
+impl From<Kernel> for Pass {
+    fn from(kernel: Kernel) -> Self {
+        Self { kernel, tail: None, only_if_empty: false }
+    }
 }
 
 /// Chooses the passes of one operation.
 pub(super) struct Chooser {
     operation: Operation,
-    blocks: Blocks,
-    largest_workgroup: u32,
+    options: Options,
     /// What all the operation's kernels share.
     base: Kernel,
 }
 
 impl Chooser {
     /// Fails if the options do not suit the operation, which must be on real numbers.
-    pub fn new(operation: Operation, blocks: Blocks, options: Options) -> Result<Self> {
+    pub fn new(operation: Operation, options: Options) -> Result<Self> {
         let work = Work::of(&operation);
         let (input, output) = (operation.input_format(), operation.output_format());
         let refuse = |why: &str| Err(Error::Unsupported(why.to_owned()));
@@ -39,125 +42,181 @@ impl Chooser {
         if options.record_amax && !matches!(work, Work::Scaled(scaled) if scaled.quantizes) {
             return refuse("only quantizing records an amax");
         }
-        let is_delayed = matches!(work, Work::Scaled(scaled) if scaled.origin == Origin::Delayed);
-        let largest_workgroup = options.limits.workgroup_size;
+        let is_delayed =
+            matches!(work, Work::Scaled(scaled) if scaled.scaling == ScalingKind::Delayed);
         let base = Kernel {
             stage: Stage::Convert,
             work,
             input,
             output,
-            workgroup: 1 << largest_workgroup.min(256).ilog2(),
+            workgroup: 1 << options.limits.workgroup_size.min(tuning::WORKGROUP).ilog2(),
             unit: 1,
+            held_units: 1,
+            is_tail: false,
             ragged: false,
-            arrangement: Arrangement::OneBlock,
-            straddles: false,
+            grain: 1,
+            arrangement: Arrangement::Grid,
+            amax_source: AmaxSource::None,
+            reads_block_maxima: false,
             pairs_random_bits: false,
             counts: options.count_losses,
             records_amax: options.record_amax || is_delayed,
             in_place: options.in_place,
             shared_buffer: options.shared_buffer,
         };
-        Ok(Self { operation, blocks, largest_workgroup, base })
+        Ok(Self { operation, options, base })
     }
 
     /// The passes, in order. Unless `may_fuse`, blocks are measured in a pass of their own.
     pub fn passes(&self, may_fuse: bool) -> Vec<Pass> {
         let Work::Scaled(scaled) = self.base.work else {
-            return vec![self.over_elements(Stage::Convert, false)];
+            return vec![self.over_elements(self.base)];
         };
+        let fused = self.fused().filter(|_| may_fuse && scaled.measures_blocks());
+        let is_one_block = self.operation.grid().count() <= 1;
+        let measures_apart = scaled.measures_blocks() && fused.is_none();
+        let measures_tensor = scaled.recipe.has_tensor_scale || (measures_apart && is_one_block);
+        let source = match scaled.scaling {
+            ScalingKind::Dynamic if measures_tensor => AmaxSource::Partials,
+            ScalingKind::Dynamic | ScalingKind::Supplied => AmaxSource::None,
+            ScalingKind::Amax => AmaxSource::Parameter,
+            ScalingKind::Delayed => AmaxSource::LastStep,
+        };
+        let reads_block_maxima =
+            measures_apart && !(is_one_block && source == AmaxSource::Partials);
+        let main = |amax_source| match fused {
+            Some(kernel) => Pass::from(Kernel { amax_source, ..kernel }),
+            None => self.over_elements(Kernel {
+                stage: Stage::Apply,
+                amax_source,
+                reads_block_maxima,
+                ..self.base
+            }),
+        };
+        // The amax goes through the state if the main pass replaces it, or has no binding left for it.
+        let bindings = main(source).kernel.storage().count() as u32;
+        let via_prologue = source == AmaxSource::LastStep
+            || (source == AmaxSource::Partials && reads_block_maxima)
+            || bindings > self.options.limits.storage_buffers;
+        let (prologue_source, main_source) =
+            if via_prologue { (source, AmaxSource::Prologue) } else { (AmaxSource::None, source) };
+
         let mut passes = Vec::new();
-        let finds_tensor_scale = scaled.is_nvfp4() && scaled.origin != Origin::Stored;
-        if finds_tensor_scale && scaled.origin == Origin::Measured {
-            passes.extend(self.measure(true));
+        if source == AmaxSource::Partials {
+            passes.push(self.partials());
         }
-        if finds_tensor_scale || self.base.records_amax {
-            passes.push(self.over_state(Stage::Prologue));
+        if via_prologue || self.base.records_amax {
+            passes.push(self.prologue(prologue_source));
         }
-        match self.fused(scaled).filter(|_| may_fuse && scaled.measures_blocks()) {
-            Some(fused) => passes.push(fused),
-            None => {
-                if scaled.measures_blocks() {
-                    passes.extend(self.measure(false));
-                }
-                if scaled.writes_scales() {
-                    let unit = 32 / scaled.scale.format().bits();
-                    let kernel = Kernel { stage: Stage::Scales, unit, ..self.base };
-                    passes.push(Pass { kernel, tail: None, whole_tensor: false });
-                }
-                passes.push(self.over_elements(Stage::Apply, false));
-            }
+        if !via_prologue && scaled.recipe.has_tensor_scale && scaled.writes_scales() {
+            passes.push(Pass { only_if_empty: true, ..self.prologue(AmaxSource::Parameter) });
         }
-        if scaled.origin == Origin::Delayed {
-            passes.push(self.over_state(Stage::Epilogue));
+        if reads_block_maxima {
+            passes.extend(self.measure_blocks(scaled, main_source));
+        }
+        passes.push(main(main_source));
+        if source == AmaxSource::LastStep {
+            passes.push(Kernel { stage: Stage::Epilogue, ..self.base }.into());
         }
         passes
     }
 
-    /// Leaves the largest magnitude of each block, or of the tensor, in the scratch buffer.
-    pub fn measure(&self, whole_tensor: bool) -> [Pass; 2] {
+    pub fn partials(&self) -> Pass {
+        self.over_elements(Kernel { stage: Stage::Partials, ..self.base })
+    }
+
+    pub fn prologue(&self, amax_source: AmaxSource) -> Pass {
+        Kernel { stage: Stage::Prologue, amax_source, ..self.base }.into()
+    }
+
+    /// Leaves each block's largest magnitude in the scratch buffer, and writes the scales.
+    fn measure_blocks(&self, scaled: Scaled, amax_source: AmaxSource) -> Vec<Pass> {
         let clear = Kernel { stage: Stage::Clear, ..self.base };
-        let maxima = self.over_elements(Stage::Maxima, whole_tensor);
-        [Pass { kernel: clear, tail: None, whole_tensor }, maxima]
+        let mut passes =
+            vec![clear.into(), self.over_elements(Kernel { stage: Stage::Maxima, ..self.base })];
+        if scaled.writes_scales() {
+            let scales =
+                Kernel { stage: Stage::Scales, amax_source, reads_block_maxima: true, ..self.base };
+            passes.push(scales.into());
+        }
+        passes
     }
 
-    fn over_state(&self, stage: Stage) -> Pass {
-        Pass { kernel: Kernel { stage, workgroup: 1, ..self.base }, tail: None, whole_tensor: true }
-    }
-
-    fn over_elements(&self, stage: Stage, whole_tensor: bool) -> Pass {
-        let blocks = if whole_tensor { self.blocks.whole_tensor() } else { self.blocks };
-        let aligned = self.unit_within(blocks.grain());
-        // A unit that straddles blocks is fast only while it lies in two.
-        let straddling = || self.unit_within(1 << blocks.width().ilog2());
-        let unit = aligned.or_else(straddling).unwrap_or(self.unit_filling(32));
-        let kernel = |unit, ragged| Kernel {
-            ragged,
-            straddles: aligned.is_none(),
-            ..self.on_units(stage, unit, blocks.arrangement())
+    /// Completes a kernel whose invocations each take a few units of the window.
+    fn over_elements(&self, kernel: Kernel) -> Pass {
+        let grid = match kernel.stage {
+            Stage::Partials => BlockGrid::new(self.operation.shape, Block::TENSOR),
+            _ => self.operation.grid(),
         };
-        let tail = Some(kernel(self.unit_filling(32), true));
-        Pass { kernel: kernel(unit, false), tail, whole_tensor }
-    }
-
-    /// A pass that measures and quantizes, if each block is whole units and suits a workgroup.
-    fn fused(&self, scaled: Scaled) -> Option<Pass> {
-        let (blocks, len) = (self.blocks, self.operation.elements());
-        let unit = self.unit_within(blocks.grain().min(1 << len.trailing_zeros().min(32)))?;
-        let together = scaled.blocks_written_together();
-        let units = blocks.size().div_ceil(unit.into());
-        let largest = 1 << self.largest_workgroup.min(512).ilog2();
-        let team = units.min((largest / together).into()).next_power_of_two() as u32;
-        let turns = units.div_ceil(team.into());
-        let workgroup = if team >= 64 { team * together } else { self.base.workgroup };
-        let arrangement = match blocks.arrangement() {
-            Arrangement::OneBlock => Arrangement::Runs,
-            other => other,
+        let mut kernel = self.with_units(kernel, grid, arrangement_of(grid));
+        let bits = |format: Format| format.storage_bits();
+        // A plain narrowing cast has nothing to spread over several units, and is at the memory limit.
+        let is_plain = matches!(kernel.work, Work::Cast { round_trip: false, .. })
+            && bits(kernel.input) >= bits(kernel.output).max(16)
+            && !kernel.counts;
+        if !is_plain && kernel.stage != Stage::Maxima {
+            kernel.held_units = tuning::held_units(kernel.unit * bits(kernel.input));
+        }
+        let tail = Kernel {
+            is_tail: true,
+            unit: 1,
+            grain: 1,
+            held_units: 1,
+            pairs_random_bits: false,
+            ..kernel
         };
-        let stage = Stage::Fused { team, turns: turns.min(3) as u32 };
-        let kernel = Kernel { workgroup, ..self.on_units(stage, unit, arrangement) };
-        (turns <= MAX_TURNS).then_some(Pass { kernel, tail: None, whole_tensor: false })
+        let has_tail = kernel.arrangement == Arrangement::Linear && kernel.unit > 1;
+        Pass { tail: has_tail.then_some(tail), ..kernel.into() }
     }
 
-    /// The fewest elements that fill whole items of `item_bits`, in the input and in the output.
-    fn unit_filling(&self, item_bits: u32) -> u32 {
-        let unit = |format: Format| (item_bits >> format.storage_bits().trailing_zeros()).max(1);
-        unit(self.base.input).max(unit(self.base.output))
+    /// A kernel that measures and quantizes, if the blocks suit a team.
+    fn fused(&self) -> Option<Kernel> {
+        let grid = self.operation.grid();
+        let is_one_block = grid.count() <= 1;
+        let arrangement = if is_one_block { Arrangement::Runs } else { arrangement_of(grid) };
+        let kernel =
+            self.with_units(Kernel { stage: Stage::Apply, ..self.base }, grid, arrangement);
+        let block =
+            if arrangement == Arrangement::Runs { grid.flattened().block } else { grid.block };
+        let units = block.rows.saturating_mul(block.columns.div_ceil(kernel.unit.into()));
+        let (input_bits, output_bits) = (kernel.input.storage_bits(), kernel.output.storage_bits());
+        let (unit_bits, largest) = (kernel.unit * input_bits, self.options.limits.workgroup_size);
+        let (members, turns) =
+            tuning::team(units.max(1), unit_bits, output_bits >= input_bits, largest)?;
+        let held_units = turns.min(tuning::held_units(unit_bits));
+        let team = Team { members, rereads: turns > held_units };
+        let workgroup = (kernel.workgroup / members).max(1) * members;
+        // One workgroup is slow on a long block, unless other blocks keep the rest of the GPU busy.
+        (!is_one_block || !team.rereads).then_some(Kernel {
+            stage: Stage::Fused(team),
+            workgroup,
+            held_units,
+            ..kernel
+        })
     }
 
-    /// The best unit that divides `grain`, if any does: one of whole 16-byte items, and large
-    /// enough to spread the cost of a scale or of a round trip's table.
-    fn unit_within(&self, grain: u64) -> Option<u32> {
-        let widest = self.base.input.storage_bits().max(self.base.output.storage_bits());
-        let is_plain = matches!(self.base.work, Work::Cast { round_trip: false, .. });
-        let spread = if is_plain { 1 } else { 512 / widest };
-        let (least, best) = (self.unit_filling(32), self.unit_filling(128).max(spread));
-        let best = 1 << best.min(1024 / widest).min(32).max(least).ilog2();
-        Some(grain.min(best) as u32).filter(|&unit| unit >= least)
-    }
-
-    fn on_units(&self, stage: Stage, unit: u32, arrangement: Arrangement) -> Kernel {
-        let starts_even = unit > 1 && self.operation.first_index().is_multiple_of(unit.into());
-        let pairs_random_bits = starts_even && self.base.work.is_stochastic();
-        Kernel { stage, unit, arrangement, pairs_random_bits, ..self.base }
+    /// Chooses the units of a kernel that goes over the elements.
+    fn with_units(&self, kernel: Kernel, grid: BlockGrid, arrangement: Arrangement) -> Kernel {
+        let BlockGrid { shape, block } =
+            if arrangement == Arrangement::Grid { grid } else { grid.flattened() };
+        let (edges, width) = match arrangement {
+            Arrangement::Linear => (0, u64::MAX),
+            Arrangement::Runs | Arrangement::Grid => (shape.columns | block.columns, block.columns),
+        };
+        let grain = 1 << edges.trailing_zeros().min(5);
+        let output_bits = kernel.writes_output().then(|| kernel.output.storage_bits());
+        let unit = tuning::unit(kernel.input.storage_bits(), output_bits, grain, width);
+        let starts_even =
+            unit > 1 && unit <= grain && self.operation.first_index().is_multiple_of(unit.into());
+        let pairs_random_bits =
+            starts_even && kernel.writes_output() && kernel.work.is_stochastic();
+        Kernel {
+            unit,
+            grain: grain.min(unit),
+            ragged: unit > grain,
+            arrangement,
+            pairs_random_bits,
+            ..kernel
+        }
     }
 }

@@ -1,127 +1,13 @@
 //! A plan: the dispatches that carry out an operation.
 
 use std::collections::HashSet;
-use std::ops::Range;
 
-use bytemuck::{Pod, Zeroable};
-
+use super::dispatch::Dispatch;
 use super::kernel::{Kernel, Role};
-use super::passes::Pass;
-use crate::spec::Losses;
-
-/// What a device allows. The default is WebGPU's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Limits {
-    /// The largest storage binding, in bytes.
-    pub binding_bytes: u64,
-    /// What the offset of a storage binding must be a multiple of.
-    pub offset_alignment: u32,
-    /// The most workgroups in one dimension of a dispatch.
-    pub workgroups: u32,
-    /// The most invocations in a workgroup.
-    pub workgroup_size: u32,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            binding_bytes: 128 << 20,
-            offset_alignment: 256,
-            workgroups: 65535,
-            workgroup_size: 256,
-        }
-    }
-}
-
-/// Choices that change an operation's kernels.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Options {
-    /// Adds what was lost to the counters of the [`State`].
-    pub count_losses: bool,
-    /// Leaves the input's largest magnitude in the [`State`]. Only for quantizing, where
-    /// [`Scaling::Delayed`](crate::Scaling::Delayed) implies it.
-    pub record_amax: bool,
-    /// The output buffer starts out holding the input, and there is no other.
-    pub in_place: bool,
-    /// A buffer that is read is also written, in another range, so all are declared `read_write`.
-    pub shared_buffer: bool,
-    /// What the device allows.
-    pub limits: Limits,
-}
-
-/// The contents of the state buffer, which carries single values from one operation to another.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
-#[repr(C)]
-pub struct State {
-    /// What delayed scaling reads, and where an amax is recorded.
-    pub amax: f32,
-    /// NVFP4's outer scale: written by quantizing, and read by dequantizing and with supplied scales.
-    pub tensor_scale: f32,
-    working: [u32; 2],
-    pub(crate) counters: [[u32; 2]; 4],
-}
-
-impl State {
-    /// The size of a state buffer.
-    pub const BYTES: u64 = size_of::<Self>() as u64;
-
-    /// The counters. Operations only add to them.
-    pub fn losses(&self) -> Losses {
-        let [overflowed, became_zero, nan, undefined] =
-            self.counters.map(|[low, high]| u64::from(high) << 32 | u64::from(low));
-        Losses { overflowed, became_zero, nan, undefined }
-    }
-}
-
-/// The part of a buffer that a dispatch binds.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Binding {
-    /// Which buffer.
-    pub role: Role,
-    /// The bytes to bind.
-    pub range: Range<u64>,
-    /// The first byte that is used. Those before it are bound only for alignment.
-    pub(crate) first_used: u64,
-}
-
-/// The uniform of `parameters.wgsl`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Parameters {
-    pub key: [u32; 2],
-    pub first_index: [u32; 2],
-    pub elements: u32,
-    pub blocks: u32,
-    pub input_base: u32,
-    pub output_base: u32,
-    pub block_base: u32,
-    pub first_row: u32,
-    pub first_column: u32,
-    pub columns: u32,
-    pub block_rows: u32,
-    pub block_columns: u32,
-    pub blocks_across: u32,
-    pub amax: u32,
-}
-
-/// One dispatch of one kernel.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Dispatch {
-    /// The shader.
-    pub kernel: Kernel,
-    /// The workgroups in the first dimension. The others have one.
-    pub workgroups: u32,
-    /// The storage buffers.
-    pub bindings: Vec<Binding>,
-    pub(super) parameters: Parameters,
-}
-
-impl Dispatch {
-    /// The contents of the uniform buffer at binding 0.
-    pub fn parameters(&self) -> &[u32; 16] {
-        bytemuck::cast_ref(&self.parameters)
-    }
-}
+use super::options::{Limits, Options};
+use super::passes::{Chooser, Pass};
+use super::windows::Dispatcher;
+use crate::spec::{Error, Operation, Result};
 
 /// The dispatches that carry out an operation, to be run in order.
 ///
@@ -145,6 +31,50 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Plans `operation`. Fails if it is not valid, or if the limits leave no room for it.
+    pub fn new(operation: Operation, options: Options) -> Result<Self> {
+        operation.check()?;
+        let (operation, limits) = (operation.on_parts(), options.limits);
+        let refuse = |why: &str| Err(Error::Unsupported(why.to_owned()));
+        if operation.elements() == u64::MAX {
+            return refuse("the tensor has more elements than 64 bits count");
+        }
+        if limits.workgroup_size < 8
+            || limits.workgroups == 0
+            || !limits.offset_alignment.is_power_of_two()
+        {
+            return refuse(
+                "the limits need 8 invocations in a workgroup and a power-of-two alignment",
+            );
+        }
+        let chooser = Chooser::new(operation, options)?;
+        // A fused pass binds whole blocks, for which the limits may leave no room.
+        Self::of_passes(operation, chooser.passes(true), limits)
+            .or_else(|_| Self::of_passes(operation, chooser.passes(false), limits))
+    }
+
+    /// Leaves the largest magnitude of `len` elements in the state, as the prologue's amax.
+    #[cfg(feature = "gpu")]
+    pub(crate) fn amax(format: crate::spec::Format, len: u64, limits: Limits) -> Result<Self> {
+        use super::kernel::AmaxSource;
+        use crate::spec::{Scheme, Shape};
+        let operation = Operation::quantize(Scheme::FP8_TENSOR, format, Shape::new(1, len));
+        let chooser = Chooser::new(operation, Options { limits, ..Options::default() })?;
+        Self::of_passes(
+            operation,
+            vec![chooser.partials(), chooser.prologue(AmaxSource::Partials)],
+            limits,
+        )
+    }
+
+    fn of_passes(operation: Operation, passes: Vec<Pass>, limits: Limits) -> Result<Self> {
+        let (mut dispatcher, len) = (Dispatcher::new(operation, limits), operation.elements());
+        for &pass in &passes {
+            dispatcher.add(pass, len - len % u64::from(pass.kernel.unit))?;
+        }
+        Ok(Self { dispatches: dispatcher.dispatches, passes })
+    }
+
     /// Its kernels, each once, with the main one first.
     pub fn kernels(&self) -> Vec<Kernel> {
         let mut seen = HashSet::new();

@@ -30,7 +30,7 @@ fn no_kernel_stores_past_its_range() {
             let start = |role| if role == Role::Input { case.input() } else { &[] };
             let buffers = roles.map(|role| buffer(&gpu, start(role), plan.bytes(role) + SPARE));
             for step in &plan.dispatches {
-                let parameters = buffer(&gpu, bytemuck::bytes_of(step.parameters()), 0);
+                let parameters = buffer(&gpu, bytemuck::cast_slice(step.parameters()), 0);
                 let mut bindings = vec![(0, &parameters, 0)];
                 bindings.extend(
                     step.bindings

@@ -50,7 +50,7 @@ fn a_chain_in_one_arena_and_one_pass_touches_nothing_else() {
         });
         let mut expected = vec![CANARY; 12_000];
         expected[..4004].copy_from_slice(cast_slice(&rounded));
-        expected[4096..5100].copy_from_slice(&[&codes[..], &[0; 3]].concat());
+        expected[4096..5097].copy_from_slice(&codes);
         expected[5376..][..4004].copy_from_slice(cast_slice(&rounded));
         assert!(read(&gpu, &arena) == expected, "{}", gpu.name());
     }
@@ -203,7 +203,7 @@ fn an_element_with_no_result_is_code_zero_and_counters_carry() {
         let buffers =
             Buffers::new(input.slice(..), output.slice(..)).state(state.slice(..)).count_losses();
         run(&gpu, Operation::convert(Cast::to(Format::FLOAT4_E2M1FN), F32, 4), buffers);
-        assert_eq!(read(&gpu, &output), [0x70, 0x70, 0, 0]);
+        assert_eq!(read(&gpu, &output), [0x70, 0x70, CANARY, CANARY]);
         let losses = state_of(&gpu, &state).losses();
         assert_eq!((losses.overflowed, losses.nan, losses.undefined), (1, 2, (1 << 32) + 1));
     }

@@ -43,3 +43,11 @@ fn nc_float_multiply(a: u32, b: u32) -> u32 {
 fn nc_float_divide(a: u32, b: u32) -> u32 {
     return spoiled(operand(a) / operand(b), 3u, a, b);
 }
+
+fn nc_float_magnitude(integer: i32) -> u32 {
+    return bitcast<u32>(abs(f32(integer)));
+}
+
+fn nc_float_truncate(a: u32) -> u32 {
+    return u32(operand(a));
+}

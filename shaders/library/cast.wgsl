@@ -1,5 +1,8 @@
 // Casts between narrow floats, which are those that f32 holds. Bits of a code above its format's width are ignored.
 
+#import library/floats
+#import library/format
+
 fn nc_sign_bit(format: NcFormat) -> u32 {
     return nc_flag(nc_shl(1u, format.bits - 1u), format.specials != NC_SPECIALS_FNU);
 }
@@ -66,9 +69,26 @@ fn nc_value(rank: u32, format: NcFormat) -> u32 {
     return select(value, NC_F32_NAN, nc_is_special(rank, format, false));
 }
 
-// Rounds an f32 magnitude to a magnitude code, as if the exponent had no upper limit.
+// `nc_round` at random, to a format of at most 7 mantissa bits whose subnormals lie well inside
+// f32's range. It builds the code with 16 bits of fraction, which needs no variable shift: the part
+// of the magnitude up to the least normal is scaled to an integer, and the rest is in its bits.
+fn nc_round_at_random(magnitude: u32, format: NcFormat, random: u32) -> u32 {
+    let lowest = nc_power_of_two(format.emin);
+    let to_fixed = nc_power_of_two(16 + i32(format.mantissa_bits) - format.emin);
+    let subnormal_part = nc_float_truncate(nc_float_multiply(min(magnitude, lowest), to_fixed));
+    let normal_part = nc_shr(max(magnitude, lowest) - lowest, 7u - format.mantissa_bits);
+    // Past the largest value, rounding is to nearest even.
+    let last_midpoint = nc_finite_value(nc_align(format.largest.x, format) + nc_shl(1u, 22u - format.mantissa_bits), format);
+    let past_largest = format.largest.x + u32(magnitude + (format.largest.x & 1u) > last_midpoint);
+    return select((subnormal_part + normal_part + random) >> 16u, past_largest, magnitude > format.largest_value);
+}
+
+// Rounds an f32 magnitude to a magnitude code. Any code above the largest stands for overflow.
 fn nc_round(magnitude: u32, negative: bool, how: NcCast, random: u32) -> u32 {
     let format = how.format;
+    if how.rounding == NC_STOCHASTIC && format.mantissa_bits <= 7u && format.emin > -100 && format.emax < 100 {
+        return nc_round_at_random(magnitude, format, random);
+    }
     // `bits` is the code, followed by `cut` bits of fraction. Subnormals and carries need no more.
     var bits = magnitude;
     var cut = 23u - format.mantissa_bits;

@@ -1,5 +1,7 @@
 // The random bits of stochastic rounding. Seeds and indices are (low word, high word).
 
+#import library/format
+
 const NC_GOLDEN = 0x9E3779B1u;
 
 fn nc_mix(value: u32) -> u32 {

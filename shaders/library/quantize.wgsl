@@ -1,26 +1,31 @@
 // Scaled quantization: a block's scale from its largest magnitude, and elements to and from codes.
 
-const NC_SCALE_F32 = 0u;
-const NC_SCALE_POWER_OF_TWO = 1u;
-const NC_SCALE_FLOOR = 2u;
-const NC_SCALE_CEIL = 3u;
-const NC_SCALE_EVEN = 4u;
-const NC_SCALE_RCEIL = 5u;
-const NC_SCALE_NVFP4 = 6u;
+#import library/arithmetic
+#import library/estimate
+
+// A scale is a storage format, a rule and an optional second level, as in `src/spec/scale.rs`.
+const NC_STORAGE_F32 = 0u;
+const NC_STORAGE_E8M0 = 1u;
+const NC_STORAGE_E4M3 = 2u;
+
+const NC_RULE_QUOTIENT = 0u;
+const NC_RULE_POWER_OF_TWO = 1u;
+const NC_RULE_FLOOR = 2u;
+const NC_RULE_CEIL = 3u;
+const NC_RULE_EVEN = 4u;
+const NC_RULE_RCEIL = 5u;
 
 // The block's shape is the caller's business.
 struct NcScheme {
     element: NcFormat,
-    scale: u32,
+    scale_storage: u32,
+    scale_rule: u32,
+    has_tensor_scale: bool,
     rounding: u32,
 }
 
 // An estimated quotient is within 13 ulps: see the errors allowed in floats.wgsl.
 const NC_QUOTIENT_MARGIN = 16u;
-
-fn nc_is_mx(scheme: NcScheme) -> bool {
-    return (scheme.scale >= NC_SCALE_FLOOR) & (scheme.scale <= NC_SCALE_RCEIL);
-}
 
 fn nc_element_cast(scheme: NcScheme) -> NcCast {
     return NcCast(scheme.element, scheme.rounding, NC_OVERFLOW_CLAMP);
@@ -38,7 +43,7 @@ fn nc_given_amax(amax: u32) -> u32 {
 
 // NVFP4's outer scale, from the tensor's largest magnitude. It is 1 for other schemes.
 fn nc_tensor_scale(amax: u32, scheme: NcScheme) -> u32 {
-    if scheme.scale != NC_SCALE_NVFP4 { return NC_F32_ONE; }
+    if !scheme.has_tensor_scale { return NC_F32_ONE; }
     let range = nc_multiply_finite(NC_FLOAT8_E4M3FN.largest_value, scheme.element.largest_value);
     let scale = select(max(nc_divide(amax, range), nc_power_of_two(-117)), NC_F32_ONE, amax == 0u);
     return select(scale, NC_F32_NAN, amax >= NC_F32_INFINITY);
@@ -52,7 +57,7 @@ fn nc_can_estimate(amax: u32, divisor: u32, element: NcFormat) -> bool {
     return divisor_fits & (amax < min(divisor + 0x30000000u, NC_F32_INFINITY));
 }
 
-fn nc_nvfp4_scale(amax: u32, scheme: NcScheme, tensor_scale: u32) -> u32 {
+fn nc_e4m3_scale(amax: u32, scheme: NcScheme, tensor_scale: u32) -> u32 {
     let how = NcCast(NC_FLOAT8_E4M3FN, NC_NEAREST_EVEN, NC_OVERFLOW_CLAMP);
     let unit = nc_float_multiply(scheme.element.largest_value, tensor_scale);
     let quotient = min(nc_float_multiply(amax, nc_float_divide(NC_F32_ONE, unit)), how.format.largest_value);
@@ -66,13 +71,13 @@ fn nc_nvfp4_scale(amax: u32, scheme: NcScheme, tensor_scale: u32) -> u32 {
     return select(select(max(code, 1u), 0x38u, amax == 0u), 0x7Fu, nan);
 }
 
-fn nc_mx_scale(amax: u32, scheme: NcScheme) -> u32 {
+fn nc_e8m0_scale(amax: u32, scheme: NcScheme) -> u32 {
     let element = scheme.element;
     var step = 0u;
-    if scheme.scale == NC_SCALE_CEIL { step = 0x7FFFFFu; }
-    if scheme.scale == NC_SCALE_EVEN { step = nc_shl(1u, 22u - element.mantissa_bits); }
+    if scheme.scale_rule == NC_RULE_CEIL { step = 0x7FFFFFu; }
+    if scheme.scale_rule == NC_RULE_EVEN { step = nc_shl(1u, 22u - element.mantissa_bits); }
     // This carries just when the mantissa is above that of the element's largest value.
-    if scheme.scale == NC_SCALE_RCEIL { step = 0x7FFFFFu - (element.largest_value & 0x7FFFFFu); }
+    if scheme.scale_rule == NC_RULE_RCEIL { step = 0x7FFFFFu - (element.largest_value & 0x7FFFFFu); }
     let exponent = clamp(i32((amax + step) >> 23u) - element.emax, 0, 254);
     return select(u32(exponent), 0xFFu, amax >= NC_F32_INFINITY);
 }
@@ -80,35 +85,25 @@ fn nc_mx_scale(amax: u32, scheme: NcScheme) -> u32 {
 // A block's scale as it is stored: an f32, an e8m0 code or an e4m3fn code.
 // Only NVFP4 reads `tensor_scale`.
 fn nc_block_scale(amax: u32, scheme: NcScheme, tensor_scale: u32) -> u32 {
-    if scheme.scale == NC_SCALE_NVFP4 { return nc_nvfp4_scale(amax, scheme, tensor_scale); }
-    if nc_is_mx(scheme) { return nc_mx_scale(amax, scheme); }
+    if scheme.scale_storage == NC_STORAGE_E4M3 { return nc_e4m3_scale(amax, scheme, tensor_scale); }
+    if scheme.scale_storage == NC_STORAGE_E8M0 { return nc_e8m0_scale(amax, scheme); }
     // Any quotient under the least normal is raised to it, so subnormals need no care.
     let quotient = nc_divide_parts(nc_split_normal(amax), nc_split_normal(scheme.element.largest_value));
     let rounded = (quotient.significand + 0x3Fu + ((quotient.significand >> 7u) & 1u)) >> 7u;
     var scale = select((u32(quotient.exponent - 1) << 23u) + rounded, 0x800000u, quotient.exponent < 1);
-    if scheme.scale == NC_SCALE_POWER_OF_TWO { scale = (scale + 0x7FFFFFu) & NC_F32_INFINITY; }
+    if scheme.scale_rule == NC_RULE_POWER_OF_TWO { scale = (scale + 0x7FFFFFu) & NC_F32_INFINITY; }
     return select(select(scale, NC_F32_ONE, amax == 0u), NC_F32_NAN, amax >= NC_F32_INFINITY);
 }
 
 fn nc_is_nan_scale(scale: u32, scheme: NcScheme) -> bool {
-    return scale == select(select(NC_F32_NAN, 0xFFu, nc_is_mx(scheme)), 0x7Fu, scheme.scale == NC_SCALE_NVFP4);
+    return scale == select(select(NC_F32_NAN, 0xFFu, scheme.scale_storage == NC_STORAGE_E8M0), 0x7Fu, scheme.scale_storage == NC_STORAGE_E4M3);
 }
 
 // The f32 that a block's values are divided by, from its stored scale.
 fn nc_divisor(scale: u32, scheme: NcScheme, tensor_scale: u32) -> u32 {
-    if scheme.scale == NC_SCALE_NVFP4 { return nc_multiply(nc_decode_narrow(scale, NC_FLOAT8_E4M3FN), tensor_scale); }
-    if nc_is_mx(scheme) { return nc_decode_narrow(scale, NC_FLOAT8_E8M0FNU); }
+    if scheme.scale_storage == NC_STORAGE_E4M3 { return nc_multiply(nc_decode_narrow(scale, NC_FLOAT8_E4M3FN), tensor_scale); }
+    if scheme.scale_storage == NC_STORAGE_E8M0 { return nc_decode_narrow(scale, NC_FLOAT8_E8M0FNU); }
     return scale;
-}
-
-// The divisor to within an ulp where it is positive and normal. Otherwise something that is not.
-fn nc_rough_divisor(scale: u32, scheme: NcScheme, tensor_scale: u32) -> u32 {
-    if nc_is_mx(scheme) { return scale << 23u; }
-    if scheme.scale != NC_SCALE_NVFP4 { return scale; }
-    let inner = nc_finite_value(nc_rank(scale, NC_FLOAT8_E4M3FN), NC_FLOAT8_E4M3FN);
-    let least = nc_power_of_two(-117);
-    let ordinary = (scale - 1u < 0x7Eu) & (tensor_scale - least < nc_power_of_two(118) - least);
-    return nc_flag(nc_float_multiply(inner, tensor_scale), ordinary);
 }
 
 // An element's code, from its magnitude code and a sign bit that is already in place.

@@ -29,6 +29,8 @@ struct NcFormat {
     narrow: bool,
 }
 
+// Each named format has a constant, such as NC_FLOAT32.
+$NAMED_FORMATS
 const NC_NEAREST_EVEN = 0u;
 const NC_NEAREST_AWAY = 1u;
 const NC_TOWARD_ZERO = 2u;
@@ -63,6 +65,10 @@ struct NcResult {
 struct NcWideResult {
     code: vec2<u32>,
     lost: u32,
+}
+
+fn nc_widen(result: NcResult) -> NcWideResult {
+    return NcWideResult(vec2(result.code, 0u), result.lost);
 }
 
 const NC_F32_SIGN = 0x80000000u;

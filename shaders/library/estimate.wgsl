@@ -4,6 +4,8 @@
 // for subnormal codes too. The sum is exact for a short x. For any other it is an estimate, which
 // gives the right code unless it falls near a rounding boundary.
 
+#import library/cast
+
 struct NcEstimate {
     code: u32,
     // The code may be wrong, and exact arithmetic must settle it.

@@ -1,5 +1,8 @@
 // IEEE f32 multiplication and division in integers: to nearest even, with subnormals.
 
+#import library/floats
+#import library/format
+
 // significand * 2^(exponent - 150), with the significand's leading bit at bit 23.
 struct NcParts {
     significand: u32,

@@ -1,39 +1,27 @@
 //! The function library, and formats and schemes as WGSL constants.
 
-use crate::reference::Exact;
-use crate::spec::{Cast, Error, Format, Kind, MxRule, Result, Scale, Scheme};
-
-pub(super) const CASTS: &str = concat!(
-    include_str!("../../shaders/format.wgsl"),
-    "\n",
-    include_str!("../../shaders/floats.wgsl"),
-    "\n",
-    include_str!("../../shaders/random.wgsl"),
-    "\n",
-    include_str!("../../shaders/cast.wgsl"),
-    "\n",
-    include_str!("../../shaders/estimate.wgsl"),
-);
-pub(super) const SCHEMES: &str = concat!(
-    include_str!("../../shaders/arithmetic.wgsl"),
-    "\n",
-    include_str!("../../shaders/quantize.wgsl"),
-);
-pub(super) const WIDE: &str = include_str!("../../shaders/wide.wgsl");
-pub(super) const WIDE_SCHEMES: &str = include_str!("../../shaders/dequantize_wide.wgsl");
-const CONVERSIONS: &str = include_str!("../../shaders/conversions.wgsl");
+use super::template::expand;
+use crate::spec::{
+    Cast, Error, Format, Kind, MxRule, Result, Rounding, ScaleRecipe, ScaleRule, ScaleStorage,
+    Scheme,
+};
 
 /// The WGSL function library, to append to your own shader.
 ///
 /// It has no bindings, and all its names start with `nc_`, `Nc` or `NC_`. There is a constant for
 /// each named format and preset, such as `NC_BFLOAT16` and `NC_MXFP4`.
 pub fn library() -> String {
-    let formats = Format::ALL.iter().filter(|format| !format.is_complex()).copied();
-    let presets = Scheme::PRESETS.iter().map(|(name, scheme)| {
-        format!("const {} = {};\n", constant_name(name), scheme_value(*scheme))
-    });
-    let (formats, presets) = (named_formats(formats), presets.collect::<String>());
-    [CASTS, SCHEMES, WIDE, WIDE_SCHEMES, CONVERSIONS, &formats, &presets].join("\n")
+    let formats =
+        |_: &str| named_formats(Format::ALL.iter().filter(|format| !format.is_complex()).copied());
+    let preset = |(name, scheme): &(&str, Scheme)| {
+        format!(
+            "const {} = {};\n",
+            constant_name(name),
+            scheme_value(scheme.element, scheme.recipe(), scheme.rounding)
+        )
+    };
+    expand("library/conversions", &formats)
+        + &Scheme::PRESETS.iter().map(preset).collect::<String>()
 }
 
 /// The declaration of a WGSL constant `name` that describes `format`, for a custom one.
@@ -46,7 +34,7 @@ pub fn format_constant(name: &str, format: Format) -> Result<String> {
 /// The declaration of a WGSL constant `name` with the scheme's element, scale and rounding.
 pub fn scheme_constant(name: &str, scheme: Scheme) -> Result<String> {
     scheme.check()?;
-    declare(name, &scheme_value(scheme))
+    declare(name, &scheme_value(scheme.element, scheme.recipe(), scheme.rounding))
 }
 
 fn declare(name: &str, value: &str) -> Result<String> {
@@ -94,7 +82,8 @@ pub(super) fn format_value(format: Format) -> String {
         Kind::Bool => ("BOOLEAN", 1, "NONE".to_owned(), 1, 0, 1, [0; 2]),
     };
     let narrow = format.part().as_narrow().is_some();
-    let largest_value = (Exact::decode(format, largest).to_f64() as f32).to_bits();
+    let largest_value =
+        format.part().as_float().map_or(largest as f32, |float| float.largest_value()).to_bits();
     let [largest, positive_nan, negative_nan] = [largest, nan[0], nan[1]].map(words);
     format!(
         "NcFormat(NC_{kind}, {bits}u, {mantissa_bits}u, NC_SPECIALS_{specials}, {emin}, {emax}, \
@@ -107,16 +96,23 @@ pub(super) fn cast_value(cast: Cast) -> String {
     format!("NcCast({}, {}, {policy})", format_value(cast.format), constant_name(cast.rounding))
 }
 
-pub(super) fn scheme_value(scheme: Scheme) -> String {
-    let scale = match (scheme.mx_rule(), scheme.scale) {
-        (Some(MxRule::Floor), _) => "FLOOR",
-        (Some(MxRule::Ceil), _) => "CEIL",
-        (Some(MxRule::Even), _) => "EVEN",
-        (Some(MxRule::Rceil), _) => "RCEIL",
-        (None, Scale::PowerOfTwo) => "POWER_OF_TWO",
-        (None, Scale::Nvfp4) => "NVFP4",
-        (None, _) => "F32",
+pub(super) fn scheme_value(element: Format, recipe: ScaleRecipe, rounding: Rounding) -> String {
+    let ScaleRecipe { storage, rule, has_tensor_scale } = recipe;
+    let storage = match storage {
+        ScaleStorage::Float32 => "F32",
+        ScaleStorage::E8m0 => "E8M0",
+        ScaleStorage::E4m3 => "E4M3",
     };
-    let (element, rounding) = (format_value(scheme.element), constant_name(scheme.rounding));
-    format!("NcScheme({element}, NC_SCALE_{scale}, {rounding})")
+    let rule = match rule {
+        ScaleRule::Quotient => "QUOTIENT",
+        ScaleRule::PowerOfTwo => "POWER_OF_TWO",
+        ScaleRule::Exponent(MxRule::Floor) => "FLOOR",
+        ScaleRule::Exponent(MxRule::Ceil) => "CEIL",
+        ScaleRule::Exponent(MxRule::Even) => "EVEN",
+        ScaleRule::Exponent(MxRule::Rceil) => "RCEIL",
+    };
+    let (element, rounding) = (format_value(element), constant_name(rounding));
+    format!(
+        "NcScheme({element}, NC_STORAGE_{storage}, NC_RULE_{rule}, {has_tensor_scale}, {rounding})"
+    )
 }

@@ -1,6 +1,11 @@
 // The conversions that users call. Each is right for every format that it compiles with, and takes
 // the cheapest method that its formats allow.
 
+#import library/dequantize_wide
+#import library/integer
+#import library/random
+#import library/fast
+
 // The constant of a format of more than 32 bits has this type, so that it does not compile with a
 // function whose codes are one word. Any other format can be wrapped: `NcWideFormat(NC_FLOAT32)`.
 struct NcWideFormat {
@@ -31,8 +36,9 @@ fn nc_convert_wide(code: vec2<u32>, wide_source: NcWideFormat, wide_how: NcWideC
     let how = NcCast(wide_how.format.format, wide_how.rounding, wide_how.overflow);
     var result: NcWideResult;
     if source.narrow && how.format.narrow {
-        let narrow = nc_convert_narrow(code.x, source, how, random);
-        result = NcWideResult(vec2(narrow.code, 0u), narrow.lost);
+        result = nc_widen(nc_convert_narrow(code.x, source, how, random));
+    } else if source.narrow && (how.format.kind == NC_SIGNED || how.format.kind == NC_UNSIGNED) && how.format.bits <= 32u {
+        result = nc_widen(nc_convert_to_integer(code.x, source, how, random));
     } else {
         result = nc_convert_any(code, source, how, random);
     }

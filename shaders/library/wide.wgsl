@@ -1,5 +1,7 @@
 // Casts between any formats, float64 and the integers included. Codes are (low word, high word).
 
+#import library/format
+
 const NC_WIDE_ONE = vec2(1u, 0u);
 
 fn nc_wide_add(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {

@@ -1,3 +1,8 @@
+// Dequantizing to a format that f32 does not hold.
+
+#import library/quantize
+#import library/wide
+
 // `nc_dequantize_narrow`, to any format.
 fn nc_dequantize_any(code: u32, divisor: u32, scheme: NcScheme, to: NcFormat) -> NcWideResult {
     let product = nc_product(code, divisor, scheme.element);

@@ -20,3 +20,13 @@ fn nc_float_multiply(a: u32, b: u32) -> u32 {
 fn nc_float_divide(a: u32, b: u32) -> u32 {
     return bitcast<u32>(bitcast<f32>(a) / bitcast<f32>(b));
 }
+
+// The magnitude of a small integer, which is exact.
+fn nc_float_magnitude(integer: i32) -> u32 {
+    return bitcast<u32>(abs(f32(integer)));
+}
+
+// The whole part of a float under 2^32.
+fn nc_float_truncate(a: u32) -> u32 {
+    return u32(bitcast<f32>(a));
+}

@@ -1,0 +1,13 @@
+// The state buffer, which `State` in `src/wgsl/state.rs` mirrors.
+
+struct State {
+    amax: atomic<u32>,
+    tensor_scale: u32,
+    // The amax that the prologue found, for the passes after it.
+    prologue_amax: u32,
+    padding: u32,
+    // Four 64-bit counters, in the order of the NC_ flags.
+    counters: array<atomic<u32>, 8>,
+}
+
+@group(0) @binding(5) var<storage, read_write> state: State;

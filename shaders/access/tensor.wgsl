@@ -1,0 +1,49 @@
+// The values that all blocks of a tensor share.
+
+#import access/parameters
+#import access/reduce
+#import library/quantize
+
+const SCHEME = $SCHEME;
+
+struct Tensor {
+    // The amax that was given, or that of the whole tensor. It is 0 where none is needed.
+    amax: u32,
+    // The second level of scale. It is 1 where the scheme has none.
+    scale: u32,
+}
+
+fn tensor_amax(lane: u32) -> u32 {
+#if AMAX_SOURCE == Parameter
+    return nc_given_amax(parameters.amax);
+#elif AMAX_SOURCE == Partials
+#import access/maxima
+    var amax = 0u;
+    for (var nth = lane; nth < parameters.partials; nth += WORKGROUP) { amax = max(amax, maxima[nth]); }
+    return largest_in_slot(TENSOR_AMAX_SLOT, amax);
+#elif AMAX_SOURCE == LastStep
+#import access/state
+    return nc_given_amax(atomicLoad(&state.amax));
+#elif AMAX_SOURCE == Prologue
+#import access/state
+    return state.prologue_amax;
+#else
+    return 0u;
+#end
+}
+
+// Every invocation must call this. The first one also leaves a new tensor scale in the state.
+fn find_tensor(group: u32, lane: u32) -> Tensor {
+    let amax = tensor_amax(lane);
+#if READS_TENSOR_SCALE
+#import access/state
+    return Tensor(amax, state.tensor_scale);
+#else
+    let scale = nc_tensor_scale(amax, SCHEME);
+#if WRITES_TENSOR_SCALE
+#import access/state
+    if (group | lane) == 0u { state.tensor_scale = scale; }
+#end
+    return Tensor(amax, scale);
+#end
+}

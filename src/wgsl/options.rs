@@ -1,0 +1,46 @@
+//! What a plan depends on, besides its operation.
+
+/// What a device allows. The default is WebGPU's. Fields may be added, so end a literal with
+/// `..Limits::default()`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The largest storage binding, in bytes.
+    pub binding_bytes: u64,
+    /// What the offset of a storage binding must be a multiple of.
+    pub offset_alignment: u32,
+    /// The most workgroups in one dimension of a dispatch.
+    pub workgroups: u32,
+    /// The most invocations in a workgroup.
+    pub workgroup_size: u32,
+    /// The most storage buffers in a shader. With only 4, a few operations take one more dispatch.
+    pub storage_buffers: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            binding_bytes: 128 << 20,
+            offset_alignment: 256,
+            workgroups: 65535,
+            workgroup_size: 256,
+            storage_buffers: 8,
+        }
+    }
+}
+
+/// Choices that change an operation's kernels. Fields may be added, so end a literal with
+/// `..Options::default()`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Options {
+    /// Adds what was lost to the counters of the [`State`].
+    pub count_losses: bool,
+    /// Leaves the input's largest magnitude in the [`State`]. Only for quantizing, where
+    /// [`Scaling::Delayed`](crate::Scaling::Delayed) implies it.
+    pub record_amax: bool,
+    /// The output buffer starts out holding the input, and there is no other.
+    pub in_place: bool,
+    /// A buffer that is read is also written, in another range, so all are declared `read_write`.
+    pub shared_buffer: bool,
+    /// What the device allows.
+    pub limits: Limits,
+}
