@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use futures_intrusive::sync::Mutex;
 use wgpu::{Adapter, AdapterInfo, Backend, DeviceType};
 
-use super::Gpu;
+use super::context::describe;
+use super::handle::Gpu;
 use crate::spec::{Error, Result};
 
 #[cfg(target_family = "wasm")]
@@ -18,7 +19,8 @@ const HOW_TO_GET_ONE: &str = "Install your GPU's Vulkan, Metal or DX12 driver, o
 /// One thread at a time lists or opens adapters, as wgpu can abort if several open OpenGL at once.
 static DRIVERS: LazyLock<Mutex<()>> = LazyLock::new(|| Mutex::new((), true));
 
-/// Lower is better: a GPU of its own first, software last, and OpenGL after the other backends.
+/// A lower rank is better. A discrete GPU comes first, OpenGL after the other backends, and
+/// software last.
 fn rank(adapter: &Adapter) -> (bool, bool, bool) {
     let AdapterInfo { device_type, backend, .. } = adapter.get_info();
     (device_type == DeviceType::Cpu, backend == Backend::Gl, device_type != DeviceType::DiscreteGpu)
@@ -68,7 +70,7 @@ fn is_wanted(name: &str, wanted: &str) -> bool {
 
 /// A search among the adapters of the backends in `WGPU_BACKEND`.
 struct Search {
-    /// A part of a name, which may be empty.
+    /// The adapter's name must contain this, which may be empty.
     wanted: String,
     /// The name of every adapter, wanted or not.
     present: Vec<String>,
@@ -84,7 +86,7 @@ impl Search {
         adapters.sort_by_cached_key(rank);
         let wanted = name.map(str::to_owned).or_else(|| std::env::var("WGPU_ADAPTER_NAME").ok());
         let wanted = wanted.unwrap_or_default();
-        let name_of = |adapter: &Adapter| Gpu::describe(&adapter.get_info());
+        let name_of = |adapter: &Adapter| describe(&adapter.get_info());
         let present = adapters.iter().map(name_of).collect();
         adapters.retain(|adapter| is_wanted(&name_of(adapter), &wanted));
         (Self { wanted, present, unusable: Vec::new() }, adapters)
@@ -93,7 +95,7 @@ impl Search {
     /// Why the search found nothing, and what to do about it.
     fn failure(&self, hardware_only: bool) -> Error {
         let Self { wanted, present, unusable } = self;
-        let reason = |(info, why): &_| format!(". {} cannot be used: {why}", Gpu::describe(info));
+        let reason = |(info, why): &_| format!(". {} cannot be used: {why}", describe(info));
         let reasons: String = unusable.iter().map(reason).collect();
         let is_named = present.iter().any(|name| is_wanted(name, wanted));
         Error::NoAdapter(if !is_named && !present.is_empty() {
@@ -111,10 +113,7 @@ impl Search {
 impl Gpu {
     /// An adapter's name, with its backend, and whether it is software.
     pub fn describe(info: &AdapterInfo) -> String {
-        let software = if info.device_type == DeviceType::Cpu { ", software" } else { "" };
-        // Browsers keep the name from the page.
-        let name = if info.name.is_empty() { "unnamed" } else { &info.name };
-        format!("{name} [{:?}{software}]", info.backend)
+        describe(info)
     }
 
     /// The adapters that open and run compute shaders, the best first.
@@ -152,7 +151,7 @@ impl Gpu {
         let opened = request(adapter, limits).await.map_err(|error| error.to_string());
         // wgpu's error is terse, so a known reason takes its place.
         opened.map_err(|cause| Error::Gpu {
-            adapter: Self::describe(&adapter.get_info()),
+            adapter: describe(&adapter.get_info()),
             cause: screen(adapter).err().unwrap_or(cause),
         })
     }

@@ -6,8 +6,10 @@ use std::sync::atomic::Ordering;
 
 use wgpu::{BufferUsages, MapMode};
 
-use super::Gpu;
+use super::by_role::ByRole;
+use super::context::Context;
 use super::pipelines::Pipelines;
+use super::steps::Steps;
 use super::wait::{Mapping, Wait};
 use crate::check::{Answer, Case, Check, STALE, compare_amax};
 use crate::cpu;
@@ -33,14 +35,14 @@ struct Round {
 /// The buffers that a round writes, in the order in which they are read back.
 const WRITTEN: [Role; 3] = [Role::Output, Role::Scales, Role::State];
 
-impl Gpu {
-    pub(super) fn must_verify(&self, pipelines: &Pipelines) -> bool {
-        self.check != Check::Off
-            && pipelines.values().any(|pipeline| !pipeline.verified.load(Ordering::Relaxed))
-    }
+pub(super) fn must_verify(check: Check, pipelines: &Pipelines) -> bool {
+    check != Check::Off
+        && pipelines.values().any(|pipeline| !pipeline.verified.load(Ordering::Relaxed))
+}
 
+impl Context {
     /// Runs `pipelines`, which are those of this plan of `operation`, on a probe.
-    pub(super) async fn verify(
+    pub async fn verify(
         &self,
         operation: Operation,
         options: Options,
@@ -72,12 +74,14 @@ impl Gpu {
         wait: Wait,
     ) -> Result<Vec<Vec<u8>>> {
         let (started, errors) = self.catching(|| {
-            let buffers = Role::ALL.map(|role| self.buffer_holding(&round.contents(role, options)));
-            let buffers = buffers.into_iter().collect::<Result<Vec<_>>>()?;
-            let buffer = |role: Role| &buffers[role as usize - 1];
-            let mut encoder = self.device().create_command_encoder(&Default::default());
-            self.bind(&round.plan.dispatches, pipelines, |b| (buffer(b.role), b.range.start))?
-                .record(&mut encoder);
+            let buffers =
+                ByRole::try_new(|role| self.buffer_holding(&round.contents(role, options)))?;
+            let buffer = |role: Role| &buffers[role];
+            let mut encoder = self.device.create_command_encoder(&Default::default());
+            Steps::bind(self, &round.plan.dispatches, pipelines, |b| {
+                (buffer(b.role), b.range.start)
+            })?
+            .record(&mut encoder);
             let mut copies = Vec::new();
             for written in WRITTEN.map(buffer) {
                 let copy = self.buffer(
@@ -95,17 +99,13 @@ impl Gpu {
         errors.await?;
         let (submission, mappings, copies) = started?;
         self.finish(submission, mappings, wait).await?;
-        let read = |copy: &wgpu::Buffer| copy.get_mapped_range(..).map(|view| view.to_vec());
-        copies.iter().map(|copy| read(copy).map_err(|error| self.failure(error))).collect()
+        copies.iter().map(|copy| Ok(self.view(copy, copy.size())?.to_vec())).collect()
     }
 
     fn buffer_holding(&self, bytes: &[u8]) -> Result<wgpu::Buffer> {
         let buffer =
             self.buffer(bytes.len() as u64, BufferUsages::STORAGE | BufferUsages::COPY_SRC, true)?;
-        buffer
-            .get_mapped_range_mut(..)
-            .map_err(|error| self.failure(error))?
-            .copy_from_slice(bytes);
+        self.view_mut(&buffer, buffer.size())?.copy_from_slice(bytes);
         buffer.unmap();
         Ok(buffer)
     }

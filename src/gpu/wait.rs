@@ -4,9 +4,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use futures_intrusive::channel::shared::{OneshotReceiver, OneshotSender, oneshot_channel};
-use wgpu::{ErrorFilter, SubmissionIndex};
+use wgpu::ErrorFilter;
 
-use super::Gpu;
+use super::compat::Submission;
+use super::context::Context;
 use crate::spec::Result;
 
 /// What the calling thread does while the GPU works.
@@ -16,9 +17,6 @@ pub(super) enum Wait {
     Block,
     Yield,
 }
-
-/// What to wait for. A browser does not number its submissions.
-pub(super) type Submission = Option<SubmissionIndex>;
 
 type Outcome = std::result::Result<(), String>;
 
@@ -50,19 +48,11 @@ impl Mapping {
     }
 }
 
-impl Gpu {
-    pub(super) fn submit(&self, encoder: wgpu::CommandEncoder) -> Result<Submission> {
-        let submission = self.queue().submit([encoder.finish()]);
-        if submission.is_none() && self.shared.info.backend != wgpu::Backend::BrowserWebGpu {
-            return Err(self.failure("the work was refused; the device may be lost"));
-        }
-        Ok(submission)
-    }
-
+impl Context {
     /// Has the device work through `submission`, which ends the mappings one way or another.
     #[cfg(not(target_family = "wasm"))]
     fn drive(&self, submission: Submission, mappings: &[Mapping], wait: Wait) -> Result<()> {
-        let device = self.device().clone();
+        let device = self.device.clone();
         let senders: Vec<_> = mappings.iter().map(|mapping| mapping.sender.clone()).collect();
         let poll = move || {
             let until = wgpu::PollType::Wait { submission_index: submission, timeout: None };
@@ -87,7 +77,7 @@ impl Gpu {
     }
 
     /// Waits until `submission` is done and the buffers are mapped, or the device is lost.
-    pub(super) async fn finish(
+    pub async fn finish(
         &self,
         submission: Submission,
         mappings: Vec<Mapping>,
@@ -106,13 +96,13 @@ impl Gpu {
     }
 
     /// Runs `work` inside error scopes. The future gives the first error that it caused.
-    pub(super) fn catching<T>(
+    pub fn catching<T>(
         &self,
         work: impl FnOnce() -> Result<T>,
     ) -> (Result<T>, impl Future<Output = Result<()>>) {
         let filters = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
         let [validation, internal, memory] =
-            filters.map(|filter| self.device().push_error_scope(filter));
+            filters.map(|filter| self.device.push_error_scope(filter));
         let value = surviving(work).map_err(|cause| self.failure(cause)).flatten();
         // The guards belong to this thread, so they go before anything is awaited.
         let errors = [memory.pop(), internal.pop(), validation.pop()];

@@ -3,6 +3,8 @@
 mod random;
 mod run;
 mod suite;
+#[cfg(all(test, feature = "gpu"))]
+mod tampered;
 
 pub use crate::check::Case;
 pub use random::{random_cases, random_operation};

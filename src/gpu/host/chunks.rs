@@ -1,4 +1,4 @@
-//! Cutting a job into pieces that the GPU and the CPU can each do alone.
+//! Cutting a job into chunks that the GPU and the CPU can each do alone.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ use crate::spec::{BlockGrid, Format, Job, Operation, Scales, Scaling, Verb};
 
 /// A stretch of a job's elements that shares no block with the rest, or whose scale is settled.
 #[derive(Clone, Debug)]
-pub(super) struct Piece {
+pub(super) struct Chunk {
     pub operation: Operation,
     pub elements: Range<u64>,
     pub blocks: Range<u64>,
@@ -16,7 +16,7 @@ fn bytes(format: Format, items: &Range<u64>) -> Range<usize> {
     format.bytes_for(items.start) as usize..format.bytes_for(items.end) as usize
 }
 
-impl Piece {
+impl Chunk {
     pub fn output_bytes(&self) -> Range<usize> {
         bytes(self.operation.output_format(), &self.elements)
     }
@@ -25,7 +25,7 @@ impl Piece {
         self.operation.scheme().map_or(0..0, |scheme| bytes(scheme.scale.format(), &self.blocks))
     }
 
-    /// The piece as a job with all that it reads, and nowhere to write.
+    /// The chunk as a job with all that it reads, and nowhere to write.
     pub fn reading<'a>(&self, job: &'a Job<'_>) -> Job<'a> {
         let input = &job.source()[bytes(self.operation.input_format(), &self.elements)];
         let scales = match job.scales {
@@ -44,16 +44,16 @@ impl Piece {
 
 /// How an operation is cut.
 #[derive(Clone, Copy)]
-pub(super) struct Cutter {
+pub(super) struct Chunker {
     operation: Operation,
     blocks: BlockGrid,
-    /// The elements in each piece but the last.
+    /// The elements in each chunk but the last.
     length: u64,
 }
 
-impl Cutter {
-    /// Aims at `chunk` bytes in each buffer. A piece is longer only if a band of blocks is.
-    pub fn new(operation: Operation, chunk: u64) -> Self {
+impl Chunker {
+    /// Aims at `bytes` in each buffer. A chunk is longer only if a band of blocks is.
+    pub fn new(operation: Operation, bytes: u64) -> Self {
         let scheme = operation.scheme();
         let blocks = operation.grid().flattened();
         let widths =
@@ -62,15 +62,15 @@ impl Cutter {
         let is_cut_anywhere = blocks.count() == 0 || (blocks.count() == 1 && !has_tensor_scale);
         let (band, scales) = if is_cut_anywhere { (1, 0) } else { blocks.band() };
         let bits = (band * u64::from(widths[0].max(widths[1]))).max(scales * 32);
-        // Pieces start on a byte and, where they can, on a whole unit.
-        let (bands, twos) = (chunk * 8 / bits, band.trailing_zeros());
+        // Chunks start on a byte and, where they can, on a whole unit.
+        let (bands, twos) = (bytes * 8 / bits, band.trailing_zeros());
         let on_a_byte = 8u64.unbounded_shr(twos + (widths[0] | widths[1]).trailing_zeros()).max(1);
         let on_a_unit = 32u64.unbounded_shr(twos).max(1);
         let step = if bands >= on_a_unit { on_a_unit } else { on_a_byte };
         Self { operation, blocks, length: (bands - bands % step).max(step) * band }
     }
 
-    /// Whether the pieces share a scale that depends on the largest magnitude in them all.
+    /// Whether the chunks share a scale that depends on the largest magnitude in them all.
     pub fn needs_amax(self) -> bool {
         let (Verb::Quantize(scheme) | Verb::FakeQuantize(scheme)) = self.operation.verb else {
             return false;
@@ -86,8 +86,8 @@ impl Cutter {
         Self { operation, ..self }
     }
 
-    /// The pieces in order. Even an empty tensor is one.
-    pub fn pieces(self) -> impl Iterator<Item = Piece> {
+    /// The chunks in order. Even an empty tensor is one.
+    pub fn chunks(self) -> impl Iterator<Item = Chunk> {
         let len = self.operation.elements();
         (0..len.div_ceil(self.length).max(1)).map(move |nth| {
             let elements = nth * self.length..len.min((nth + 1) * self.length);
@@ -95,7 +95,7 @@ impl Cutter {
             let operation =
                 self.operation.piece(elements.start, shape).map_scheme(|s| s.block(block));
             let blocks = if len == 0 { 0..0 } else { self.blocks.touched_by(&elements) };
-            Piece { operation, elements, blocks }
+            Chunk { operation, elements, blocks }
         })
     }
 }

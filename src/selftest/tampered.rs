@@ -5,17 +5,14 @@ use std::sync::{Arc, LazyLock};
 
 use wgpu::util::DeviceExt;
 
-use super::{Buffers, Gpu, Prepared};
 use crate::check::Check;
+use crate::gpu::{Buffers, Gpu, Prepared};
 use crate::run::Device;
 use crate::selftest::{Case, suite};
 use crate::spec::{
     Cast, Error, Format, Job, Operation, Result, Rounding, Scaling, Scheme, Shape, Verb,
 };
 use crate::wgsl::Kernel;
-
-/// Rewrites a kernel's text.
-pub(super) type Tamper = Box<dyn Fn(&Kernel, String) -> String + Send + Sync>;
 
 const FLOATS: &str = include_str!("../../shaders/library/floats.wgsl");
 
@@ -25,7 +22,7 @@ fn tampered(tamper: impl Fn(&Kernel, String) -> String + Send + Sync + 'static) 
         pollster::block_on(Gpu::adapters(None)).unwrap_or_else(|why| panic!("{why}")).remove(0)
     });
     let gpu = pollster::block_on(Gpu::from_adapter(&ADAPTER, Default::default())).unwrap();
-    assert!(gpu.shared.tamper.set(Box::new(tamper)).is_ok());
+    gpu.tamper(Box::new(tamper));
     gpu
 }
 
