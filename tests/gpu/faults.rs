@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::task::{Context, Waker};
 
 use narrowcast::{
-    Buffers, Cast, Check, Device, Error, Format, Gpu, Job, Operation, Scheme, Shape, wgpu,
+    Buffers, Cast, Check, Device, Error, Format, Gpu, Job, Operation, Quantized, Scaling, Scheme,
+    Shape, wgpu,
 };
 
 use crate::rig::{self, gpus};
@@ -35,6 +36,45 @@ fn the_async_path_works_from_another_thread() {
             (codes, losses.unwrap().unwrap()) == narrowcast::convert_to_vec(FP8, &values).unwrap()
         );
     }
+}
+
+/// These are large enough for threads to share each chunk, and the first has two chunks.
+#[test]
+fn a_cross_check_in_tasks_gives_the_cpus_bits_and_counts() {
+    let (small, large) = (Shape::new(131, 4097), Shape::new(1100, 4096));
+    let values = rig::values(large.elements(), 7);
+    let given = |scheme: Scheme| scheme.scaling(Scaling::Amax(4.5));
+    let cases = [
+        (Scheme::NVFP4, large),
+        (Scheme::FP8_TENSOR, small),
+        (given(Scheme::FP8_TENSOR), small),
+        (given(Scheme::NVFP4), small),
+        (Scheme::FP8_ROW, Shape::new(2, 300_001)),
+        (Scheme::FP8_BLOCK, Shape::new(700, 1000)),
+        (Scheme::MXFP6, small),
+    ];
+    let gpu = Gpu::open().unwrap();
+    for (scheme, shape) in cases {
+        let values = &values[..shape.elements() as usize];
+        let run = |device: Device| {
+            let mut quantized = Quantized::new(scheme, shape).unwrap();
+            let (mut back, mut faked) = (vec![0u32; values.len()], values.to_vec());
+            let losses = [
+                device.run(Job::quantize(values, &mut quantized).unwrap()),
+                device.run(
+                    Job::dequantize(&quantized, bytemuck::cast_slice_mut::<_, f32>(&mut back))
+                        .unwrap(),
+                ),
+                device.run(Job::fake_quantize_in_place(scheme, shape, &mut faked).unwrap()),
+            ];
+            let faked: Vec<u32> = bytemuck::cast_vec(faked);
+            (losses.map(Result::unwrap), quantized.codes, quantized.scales, back, faked)
+        };
+        assert!(run(gpu.clone().into()) == run(Device::cpu()), "{scheme} on {shape}");
+    }
+    let expected = narrowcast::convert_to_vec::<u8>(FP8, &values).unwrap();
+    assert!(gpu.convert_to_vec(FP8, &values).unwrap() == expected);
+    assert_converts(&gpu, &values);
 }
 
 #[test]

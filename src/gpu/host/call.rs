@@ -6,17 +6,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::batch::Batch;
 use super::chunks::{Chunk, Chunker};
-use super::transfer::{BufferPool, InFlight, Readback, Upload};
-use crate::check::{Answer, Check, compare_amax};
-use crate::cpu;
+use super::tasks;
+use super::totals::{Expected, Totals};
+use super::transfer::{BufferPool, InFlight, Readback, Upload, covered};
+use crate::check::{Answer, Check};
 use crate::gpu::context::{Context, lock};
 use crate::gpu::pipelines::PipelineCache;
 use crate::gpu::wait::Wait;
-use crate::spec::{Job, Losses, Operation, Result, Scales, Scheme, Shape, Values};
+use crate::spec::{Job, Losses, Operation, Result, Scales, Scheme, Shape};
 use crate::wgsl::{Limits, Options, Plan, Role, State};
 
 /// A chunk is large enough to hide the cost of a submission, and small enough for the steps to overlap.
-const CHUNK_BYTES: u64 = 4 << 20;
+const CHUNK_BYTES: u64 = 16 << 20;
 /// One batch is on the GPU while the next is uploaded and the last is read.
 const IN_FLIGHT: usize = 3;
 /// [`Check::Sample`] repeats one chunk in this many.
@@ -26,11 +27,17 @@ const SAMPLE_PERIOD: u64 = 8;
 #[derive(Default)]
 pub(in crate::gpu) struct HostPath {
     /// A finished call leaves its buffers here for the next.
-    spare: Mutex<Option<BufferPool>>,
+    spare: Mutex<Option<Spare>>,
     /// Chunks are counted across calls, to sample them.
     chunks: AtomicU64,
     /// Batches are counted across calls, to stamp them.
     batches: AtomicU64,
+}
+
+#[derive(Default)]
+struct Spare {
+    pool: BufferPool,
+    answers: Vec<Answer>,
 }
 
 /// Where and how one job runs.
@@ -50,28 +57,28 @@ impl Call<'_> {
         let device = self.context.plan_limits();
         // A staging buffer holds elements, scales and a header.
         let capacity =
-            device.binding_bytes.min(self.context.limits.max_buffer_size / 3).min(4 * CHUNK_BYTES);
-        let (limits, bytes) =
-            (Limits { binding_bytes: capacity, ..device }, capacity.min(CHUNK_BYTES));
-        let pool = lock(&self.host.spare).take().unwrap_or_default();
-        let mut stream = Stream {
-            call: self,
-            limits,
-            pool,
-            in_flight: VecDeque::new(),
-            totals: Totals::default(),
-        };
+            device.binding_bytes.min(self.context.limits.max_buffer_size / 3).min(CHUNK_BYTES);
+        let limits = Limits { binding_bytes: capacity, ..device };
+        let Spare { pool, answers } = lock(&self.host.spare).take().unwrap_or_default();
+        let mut totals = Totals::default();
+        totals.answers = answers;
+        let mut stream = Stream { call: self, limits, pool, in_flight: VecDeque::new(), totals };
 
-        let mut chunker = Chunker::new(job.operation, bytes);
+        let mut chunker = Chunker::new(job.operation, capacity);
         if chunker.needs_amax() {
             let shape = Shape::new(1, job.operation.elements());
             let whole = Operation::quantize(Scheme::FP8_TENSOR, job.operation.values, shape);
-            stream.sweep(job, Chunker::new(whole, bytes), Goal::Amax).await?;
+            stream.sweep(job, Chunker::new(whole, capacity), Goal::Amax).await?;
             chunker = chunker.given_amax(f32::from_bits(stream.totals.amax));
         }
         stream.sweep(job, chunker, Goal::Answer).await?;
-        *lock(&self.host.spare) = Some(stream.pool);
-        Ok(stream.totals.losses)
+        let Stream { pool, totals: Totals { losses, mut answers, .. }, .. } = stream;
+        // The answer to a chunk that took several batches is too large to keep.
+        answers.retain(|answer| {
+            answer.output.capacity().max(answer.scales.capacity()) as u64 <= CHUNK_BYTES
+        });
+        *lock(&self.host.spare) = Some(Spare { pool, answers });
+        Ok(losses)
     }
 }
 
@@ -79,12 +86,6 @@ impl Call<'_> {
 enum Goal {
     Amax,
     Answer,
-}
-
-/// What the CPU made of a chunk, if it was asked.
-enum Expected {
-    Amax(Option<f32>),
-    Answer(Option<Answer>),
 }
 
 /// The chunks on their way to the GPU and back.
@@ -95,15 +96,6 @@ struct Stream<'a> {
     /// A chunk's last batch carries what is expected of the chunk.
     in_flight: VecDeque<(InFlight, Chunk, Option<Expected>)>,
     totals: Totals,
-}
-
-#[derive(Default)]
-struct Totals {
-    losses: Losses,
-    /// The amax is kept as bits, so that NaN ranks highest.
-    amax: u32,
-    /// What the earlier batches of a chunk have brought, if it takes several.
-    gathered: Option<Answer>,
 }
 
 impl Stream<'_> {
@@ -125,26 +117,6 @@ impl Stream<'_> {
             )?,
         };
         let batches = Batch::group(&plan.dispatches, limits.binding_bytes);
-        for (nth, batch) in batches.iter().enumerate() {
-            self.receive(job, IN_FLIGHT - 1).await?;
-            let reading = chunk.reading(job);
-            let mut state = State::default();
-            let scales;
-            (scales, state.tensor_scale) = reading.scales.get().unwrap_or((&[], 1.0));
-            let start = (nth == 0).then(|| (state, plan.bytes(Role::Scratch)));
-            let stamp = 1 + host.batches.fetch_add(1, Ordering::Relaxed);
-            let upload = Upload {
-                input: reading.source(),
-                scales,
-                start,
-                stamp,
-                is_partial: batches.len() > 1,
-            };
-            let (sent, errors) =
-                context.catching(|| self.pool.submit(context, pipelines, batch, upload));
-            errors.await.inspect_err(|_| pipelines.clear())?;
-            self.in_flight.push_back((sent?, chunk.clone(), None));
-        }
         let is_checked = match (check, goal) {
             (Check::Off, _) => false,
             (Check::Sample, Goal::Answer) => {
@@ -152,13 +124,68 @@ impl Stream<'_> {
             }
             _ => true,
         };
+        let writes_scales = matches!(job.scales, Scales::Write(..));
+        let mut expected = None;
+        for (nth, batch) in batches.iter().enumerate() {
+            self.receive(job, IN_FLIGHT - 1).await?;
+            let reading = chunk.reading(job);
+            let mut state = State::default();
+            let scales;
+            (scales, state.tensor_scale) = reading.scales.get().unwrap_or((&[], 1.0));
+            let upload = Upload {
+                scales,
+                start: (nth == 0).then(|| (state, plan.bytes(Role::Scratch))),
+                stamp: 1 + host.batches.fetch_add(1, Ordering::Relaxed),
+                is_partial: batches.len() > 1,
+            };
+            let reserved = self.pool.reserve(context, batch, &upload).await?;
+            let split = (is_checked && !upload.is_partial)
+                .then(|| tasks::split(&reading, matches!(goal, Goal::Amax)))
+                .flatten();
+            reserved
+                .fill(context, batch, &upload, |target| {
+                    match (split, goal) {
+                        (None, _) => tasks::copy_in(
+                            target,
+                            covered(reading.source(), batch.bound(Role::Input)),
+                        ),
+                        (Some(split), Goal::Amax) => {
+                            expected = Some(Expected::Amax(Some(tasks::copy_in_for_amax(
+                                &reading, split, target,
+                            )?)));
+                        }
+                        (Some(split), Goal::Answer) => {
+                            let mut answer = self.totals.answers.pop().unwrap_or_default();
+                            tasks::copy_in_and_repeat(
+                                &reading,
+                                writes_scales,
+                                &mut answer,
+                                split,
+                                target,
+                            );
+                            expected = Some(Expected::Answer(Some(answer)));
+                        }
+                    }
+                    Ok(())
+                })
+                .flatten()?;
+            let (sent, errors) =
+                context.catching(|| self.pool.submit(context, pipelines, batch, &upload, reserved));
+            errors.await.inspect_err(|_| pipelines.clear())?;
+            self.in_flight.push_back((sent?, chunk.clone(), None));
+        }
+        // A chunk that was not split into tasks is repeated whole, while the GPU works.
         let reading = chunk.reading(job);
-        let amax =
-            || cpu::amax(Values::new(operation.values, reading.source(), operation.elements())?);
-        let answer = || Answer::of(&reading, false, |job| Ok(cpu::execute(job)));
-        let expected = match goal {
-            Goal::Amax => Expected::Amax(is_checked.then(amax).transpose()?),
-            Goal::Answer => Expected::Answer(is_checked.then(answer).transpose()?),
+        let expected = match (expected, goal) {
+            (Some(expected), _) => expected,
+            (None, Goal::Amax) => {
+                Expected::Amax(is_checked.then(|| tasks::amax(&reading)).transpose()?)
+            }
+            (None, Goal::Answer) => Expected::Answer(is_checked.then(|| {
+                let mut answer = self.totals.answers.pop().unwrap_or_default();
+                tasks::repeat(&reading, writes_scales, &mut answer);
+                answer
+            })),
         };
         if let Some((.., last)) = self.in_flight.back_mut() {
             *last = Some(expected);
@@ -183,81 +210,4 @@ impl Stream<'_> {
 /// The first chunk, and then about one in each period: unevenly, so that no pattern of calls hides.
 fn is_sampled(nth: u64) -> bool {
     nth.wrapping_mul(0x9E37_79B9_7F4A_7C15) < u64::MAX / SAMPLE_PERIOD
-}
-
-/// As much of a batch's bytes as lies within the first `len` of the chunk.
-fn within((at, bytes): (usize, &[u8]), len: usize) -> &[u8] {
-    &bytes[..bytes.len().min(len - at)]
-}
-
-/// Adds the bits of `part` to `all`, from byte `at` on.
-fn merge(all: &mut Vec<u8>, at: usize, part: &[u8]) {
-    all.resize(all.len().max(at + part.len()), 0);
-    all[at..].iter_mut().zip(part).for_each(|(known, new)| *known |= new);
-}
-
-impl Totals {
-    /// Takes in what a batch brought. After a chunk's last, checks the chunk and writes it out.
-    fn take(
-        &mut self,
-        context: &Context,
-        job: &mut Job<'_>,
-        chunk: &Chunk,
-        expected: Option<Expected>,
-        readback: Readback<'_>,
-    ) -> Result<()> {
-        if let Some(Expected::Amax(expected)) = expected {
-            return self.take_amax(
-                context,
-                job.callers_index(chunk.elements.start),
-                readback.state.prologue_amax,
-                expected,
-            );
-        }
-        let writes_scales = matches!(job.scales, Scales::Write(..));
-        let (output_bytes, scales_bytes) =
-            (chunk.output_bytes(), if writes_scales { chunk.scales_bytes() } else { 0..0 });
-        let (mut output, mut scales) = (
-            within(readback.output, output_bytes.len()),
-            within(readback.scales, scales_bytes.len()),
-        );
-        if expected.is_none() || self.gathered.is_some() {
-            let gathered = self.gathered.get_or_insert_default();
-            merge(&mut gathered.output, readback.output.0, output);
-            merge(&mut gathered.scales, readback.scales.0, scales);
-        }
-        let Some(Expected::Answer(expected)) = expected else { return Ok(()) };
-        let gathered = self.gathered.take();
-        if let Some(gathered) = &gathered {
-            (output, scales) = (&gathered.output, &gathered.scales);
-        }
-        let writes_outer =
-            writes_scales && chunk.operation.scheme().is_some_and(|s| s.has_tensor_scale());
-        let tensor_scale = if writes_outer { readback.state.tensor_scale } else { 1.0 };
-        let losses = readback.state.losses();
-        if let Some(expected) = expected {
-            let theirs = Answer { output, scales, tensor_scale, losses };
-            expected.compare(&chunk.reading(job), chunk.blocks.start, theirs, || context.name())?;
-        }
-        job.output[output_bytes].copy_from_slice(output);
-        if let Scales::Write(all, outer) = &mut job.scales {
-            all[scales_bytes].copy_from_slice(scales);
-            if writes_outer {
-                **outer = tensor_scale;
-            }
-        }
-        self.losses += losses;
-        Ok(())
-    }
-
-    fn take_amax(
-        &mut self,
-        context: &Context,
-        index: u64,
-        amax: f32,
-        expected: Option<f32>,
-    ) -> Result<()> {
-        self.amax = self.amax.max(amax.to_bits());
-        expected.map_or(Ok(()), |expected| compare_amax(amax, expected, index, || context.name()))
-    }
 }

@@ -86,10 +86,15 @@ impl Chunker {
         Self { operation, ..self }
     }
 
-    /// The chunks in order. Even an empty tensor is one.
+    /// Even an empty tensor is one chunk.
+    pub fn count(self) -> u64 {
+        self.operation.elements().div_ceil(self.length).max(1)
+    }
+
+    /// The chunks in order.
     pub fn chunks(self) -> impl Iterator<Item = Chunk> {
         let len = self.operation.elements();
-        (0..len.div_ceil(self.length).max(1)).map(move |nth| {
+        (0..self.count()).map(move |nth| {
             let elements = nth * self.length..len.min((nth + 1) * self.length);
             let BlockGrid { shape, block } = self.blocks.of_stretch(elements.end - elements.start);
             let operation =
