@@ -3,7 +3,8 @@
 // Slots 0 to 3 are the loss counters.
 const RECORDED_AMAX_SLOT = 4u;
 const TENSOR_AMAX_SLOT = 5u;
-const FIRST_BLOCK_SLOT = 6u;
+const TENSOR_SCALE_SLOT = 6u;
+const FIRST_BLOCK_SLOT = 7u;
 // A team that has several members takes one slot from here on.
 const FIRST_TEAM_SLOT = 8u;
 const TEAM_SLOTS = $TEAM_SLOTS;

@@ -1,4 +1,6 @@
 // Writing a unit of the output. No bit outside the unit changes.
+//
+// Only the store asks whether the unit exists. A compiler would move the load into any earlier test.
 
 #import access/output
 #import access/units
@@ -26,6 +28,7 @@ fn store_output_bits(word: u32, bits: u32, mask: u32) {
 }
 
 fn store_unit(unit: Unit, words: array<u32, OUTPUT_WORDS>) {
+    if !unit.exists { return; }
     let address = output_address(unit);
     // These count bits from the start of the word that is being written.
     var start = i32(nc_flag(address % 32u, OUTPUT_ALIGNMENT < 32u));
@@ -44,6 +47,7 @@ fn store_unit(unit: Unit, words: array<u32, OUTPUT_WORDS>) {
 }
 #else
 fn store_unit(unit: Unit, words: array<u32, OUTPUT_WORDS>) {
+    if !unit.exists { return; }
     let first = output_address(unit) / OUTPUT_ALIGNMENT;
 #repeat OUTPUT_ITEMS
 #if OUTPUT_ITEM == u32

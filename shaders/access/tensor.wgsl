@@ -39,7 +39,13 @@ fn find_tensor(group: u32, lane: u32) -> Tensor {
 #import access/state
     return Tensor(amax, state.tensor_scale);
 #else
-    let scale = nc_tensor_scale(amax, SCHEME);
+    var scale = NC_F32_ONE;
+#if FINDS_TENSOR_SCALE
+    // One invocation divides, while the others wait for their loads.
+    if lane == 0u { atomicStore(&slots[TENSOR_SCALE_SLOT], nc_tensor_scale(amax, SCHEME)); }
+    workgroupBarrier();
+    scale = atomicLoad(&slots[TENSOR_SCALE_SLOT]);
+#end
 #if WRITES_TENSOR_SCALE
 #import access/state
     if (group | lane) == 0u { state.tensor_scale = scale; }

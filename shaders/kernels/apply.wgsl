@@ -20,10 +20,16 @@ fn load_scale_or_amax(unit: Unit) -> u32 {
 // A bound on the magnitudes in a unit.
 fn bound_on(words: array<u32, INPUT_WORDS>, scale: u32) -> u32 {
     if INPUT.kind == NC_SIGNED { return nc_power_of_two(INPUT.emin) - 1u; }
-    // Codes need a search only for NaN, for a small target, and to tell an MX block of zeros.
-    let is_plain = !QUANTIZES && INPUT.specials == NC_SPECIALS_NONE && VALUES.emax >= 100;
-    if is_plain && scale != 0u { return INPUT.largest_value; }
-    return unit_amax(words);
+    // Codes need a full search only for a small target, and to tell an MX block of zeros.
+    if QUANTIZES || VALUES.emax < 100 || (SCHEME.scale_storage == NC_STORAGE_E8M0 && scale == 0u) { return unit_amax(words); }
+    if INPUT.specials == NC_SPECIALS_NONE { return INPUT.largest_value; }
+    if INPUT_BITS != 8u || INPUT.specials == NC_SPECIALS_FNUZ { return unit_amax(words); }
+    // In each byte, a magnitude above the largest carries into the top bit.
+    var carries = 0u;
+#repeat INPUT_WORDS
+    carries |= (words[$N] & 0x7F7F7F7Fu) + (~INPUT.largest.x & 0x7Fu) * 0x01010101u;
+#end
+    return select(INPUT.largest_value, NC_F32_NAN, (carries & 0x80808080u) != 0u);
 }
 
 @compute @workgroup_size(WORKGROUP)
@@ -39,22 +45,20 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     var amax = 0u;
     for (var turn = 0u; turn < HELD_UNITS; turn++) {
         let unit = unit_of_turn(group.x, lane, turn);
-        if unit.exists {
 #if READS_SCALES
-            let scale = held[0].scale;
+        let scale = held[0].scale;
 #elif READS_BLOCK_MAXIMA
-            let scale = nc_block_scale(held[0].scale, SCHEME, tensor.scale);
+        let scale = nc_block_scale(held[0].scale, SCHEME, tensor.scale);
 #else
-            let scale = shared_scale;
+        let scale = shared_scale;
 #end
 #if WRITES_SCALES
 #import access/scales
-            if unit.starts_block { store_scale(unit.block, scale); }
+        if unit.exists && unit.starts_block { store_scale(unit.block, scale); }
 #end
-            let bound = bound_on(held[0].words, scale);
-            amax = max(amax, bound);
-            lost += scale_unit(unit, held[0].words, context_for(scale, tensor.scale, bound));
-        }
+        let bound = bound_on(held[0].words, scale);
+        amax = max(amax, nc_flag(bound, unit.exists));
+        lost += nc_flag(scale_unit(unit, held[0].words, context_for(scale, tensor.scale, bound)), unit.exists);
         if HELD_UNITS == 1u { break; }
         move_up();
     }

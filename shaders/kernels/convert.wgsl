@@ -87,11 +87,9 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     var lost = 0u;
     for (var turn = 0u; turn < HELD_UNITS; turn++) {
         let unit = unit_of_turn(group.x, lane, turn);
-        if unit.exists {
-            let mapped = map_unit(unit, held[0].words, 0u);
-            store_unit(unit, mapped.words);
-            lost += mapped.lost;
-        }
+        let mapped = map_unit(unit, held[0].words, 0u);
+        store_unit(unit, mapped.words);
+        lost += nc_flag(mapped.lost, unit.exists);
         if HELD_UNITS == 1u { break; }
         move_up();
     }

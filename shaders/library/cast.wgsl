@@ -69,6 +69,13 @@ fn nc_value(rank: u32, format: NcFormat) -> u32 {
     return select(value, NC_F32_NAN, nc_is_special(rank, format, false));
 }
 
+// Whether an f32 magnitude rounds past the largest value, to nearest or toward zero.
+fn nc_overflows(magnitude: u32, format: NcFormat, rounding: u32) -> bool {
+    let past_largest = nc_shl(1u, select(22u, 23u, rounding == NC_TOWARD_ZERO) - format.mantissa_bits);
+    let boundary = nc_finite_value(nc_align(format.largest.x, format) + past_largest, format);
+    return magnitude >= boundary + u32(rounding == NC_NEAREST_EVEN && (format.largest.x & 1u) == 0u);
+}
+
 // `nc_round` at random, to a format of at most 7 mantissa bits whose subnormals lie well inside
 // f32's range. It builds the code with 16 bits of fraction, which needs no variable shift: the part
 // of the magnitude up to the least normal is scaled to an integer, and the rest is in its bits.
@@ -78,9 +85,8 @@ fn nc_round_at_random(magnitude: u32, format: NcFormat, random: u32) -> u32 {
     let subnormal_part = nc_float_truncate(nc_float_multiply(min(magnitude, lowest), to_fixed));
     let normal_part = nc_shr(max(magnitude, lowest) - lowest, 7u - format.mantissa_bits);
     // Past the largest value, rounding is to nearest even.
-    let last_midpoint = nc_finite_value(nc_align(format.largest.x, format) + nc_shl(1u, 22u - format.mantissa_bits), format);
-    let past_largest = format.largest.x + u32(magnitude + (format.largest.x & 1u) > last_midpoint);
-    return select((subnormal_part + normal_part + random) >> 16u, past_largest, magnitude > format.largest_value);
+    let overflows = nc_overflows(magnitude, format, NC_NEAREST_EVEN);
+    return min((subnormal_part + normal_part + random) >> 16u, format.largest.x) + u32(overflows);
 }
 
 // Rounds an f32 magnitude to a magnitude code. Any code above the largest stands for overflow.

@@ -62,7 +62,6 @@ fn nc_round_short(rank: u32, source: NcFormat, how: NcCast, limit: u32) -> u32 {
 // mode that ignores what lies far under the smallest code: to nearest, or toward zero.
 fn nc_convert_short(code: u32, source: NcFormat, how: NcCast) -> NcResult {
     let rank = nc_rank(code, source);
-    let largest = how.format.largest.x;
-    let too_large = nc_round_short(rank, source, how, largest + 1u) > largest;
+    let too_large = nc_overflows(nc_finite_value(rank, source), how.format, how.rounding);
     return nc_finish(code, source, how, nc_round_short(rank, source, how, nc_limit(how, false)), too_large);
 }

@@ -280,11 +280,14 @@ impl Kernel {
         is_known && self.is_scaled_and(|scaled| scaled.recipe.has_tensor_scale)
     }
 
+    pub(super) fn finds_tensor_scale(&self) -> bool {
+        let has_amax = !matches!(self.amax_source, AmaxSource::None | AmaxSource::Prologue);
+        has_amax && self.is_scaled_and(|scaled| scaled.recipe.has_tensor_scale)
+    }
+
     /// A prologue writes it for the later passes, and a main pass for the caller.
     pub(super) fn writes_tensor_scale(&self) -> bool {
-        let finds_it = !matches!(self.amax_source, AmaxSource::None | AmaxSource::Prologue);
-        let is_wanted = self.stage == Stage::Prologue || self.writes_scales();
-        finds_it && is_wanted && self.is_scaled_and(|scaled| scaled.recipe.has_tensor_scale)
+        self.finds_tensor_scale() && (self.stage == Stage::Prologue || self.writes_scales())
     }
 
     /// Whether the kernel counts rows.

@@ -56,6 +56,7 @@ impl Kernel {
             "RAISES_MAXIMA" => self.stage == Stage::Maxima,
             "WRITES_SCRATCH" => self.writes_scratch(),
             "READS_TENSOR_SCALE" => self.reads_tensor_scale(),
+            "FINDS_TENSOR_SCALE" => self.finds_tensor_scale(),
             "WRITES_TENSOR_SCALE" => self.writes_tensor_scale(),
             _ => return None,
         })
