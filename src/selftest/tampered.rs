@@ -231,6 +231,32 @@ fn the_worst_floats_that_wgsl_allows_change_no_bit() {
 }
 
 #[test]
+fn doubtful_elements_are_settled_exactly_in_every_mode_under_the_worst_floats() {
+    let devices = [0, 1].map(|direction| with_worst_floats(direction, 1));
+    let schemes = [
+        Scheme::FP8_ROW,
+        Scheme::INT8_ROW.scaling(Scaling::Amax(4.5)),
+        Scheme::NVFP4,
+        Scheme::MXFP8,
+    ];
+    for (nth, &rounding) in Rounding::ALL.iter().enumerate() {
+        for (at, scheme) in schemes.into_iter().enumerate() {
+            // From float32, the inputs lie within an ulp or two of each boundary.
+            let operation = Operation::quantize(
+                scheme.rounding(rounding),
+                Format::FLOAT32,
+                Shape::new(512, 64),
+            );
+            for (device, seed) in devices.iter().flat_map(|device| [(device, 1), (device, 2)]) {
+                let case = Case::new(operation, seed).unwrap();
+                let case = if (nth + at) % 2 == 0 { case } else { case.uncounted() };
+                case.check(device).unwrap_or_else(|error| panic!("{operation}: {error}"));
+            }
+        }
+    }
+}
+
+#[test]
 fn floats_worse_than_that_are_noticed() {
     let operation = Operation::quantize(Scheme::NVFP4, Format::FLOAT32, Shape::new(64, 64));
     let outcome = Case::new(operation, 2).unwrap().check(&with_worst_floats(0, 16));
