@@ -2,11 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
+
+use super::array::{Kind, MAX_TENSORS};
 use super::error::{Error, Result};
-use super::input::{self, Contents, Folder, Shard};
-use super::layouts::{self, Scaled};
-use super::stored::{Kind, MAX_TENSORS, Stored};
-use crate::spec::{Format, Shape};
+use super::input::folder::{Folder, is_folder};
+use super::input::parts::Contents;
+use super::input::shard::{Shard, open_file};
+use super::layouts;
+use super::message::{Message, Setting, message};
+use super::tensor::{Tensor, name_in};
+use crate::spec::Format;
 
 /// A safetensors, npy or raw file, or a model folder, whose headers have been read and checked.
 #[derive(Debug)]
@@ -44,11 +50,6 @@ impl Part {
     pub fn name(&self, own: &str) -> String {
         name_in(&self.path, own)
     }
-}
-
-/// What a whole calls the tensor or file `own` of its part at `place`.
-pub(super) fn name_in(place: &Path, own: &str) -> String {
-    place.iter().map(|folder| folder.to_string_lossy() + "/").collect::<String>() + own
 }
 
 impl Checkpoint {
@@ -89,7 +90,7 @@ impl Checkpoint {
             model.contents.has_modules = contents.has_modules;
             let part = Part { path: place.clone(), model };
             let first = whole.shards.len();
-            whole.tensors.extend(part.model.tensors.iter().map(|t| t.in_whole(&part, first)));
+            whole.tensors.extend(part.model.tensors.iter().map(|t| t.in_whole(place, first)));
             whole.shards.extend(part.model.shards.iter().cloned());
             whole.parts.push(part);
             if whole.tensors.len() > MAX_TENSORS {
@@ -120,6 +121,11 @@ impl Checkpoint {
         part.or((self.parts.is_empty() && folder.as_os_str().is_empty()).then_some(self))
     }
 
+    /// Its folder's config.json, if it has one.
+    pub(super) fn config(&self) -> Option<&Value> {
+        self.folder.as_ref()?.config.as_ref()
+    }
+
     /// The model at the top of the folder. A pipeline has none.
     pub(super) fn main_model(&self) -> Option<&Self> {
         self.model_at(Path::new(""))
@@ -127,30 +133,35 @@ impl Checkpoint {
 
     fn open_with(path: &Path, from: Option<Format>, variant: Option<&str>) -> Result<Self> {
         let shown = path.display();
-        let is_folder = input::is_folder(path)?;
+        let is_folder = is_folder(path)?;
         let kind = if is_folder { Some(Kind::Folder) } else { Kind::of_file(path) };
         let kind = kind.ok_or_else(|| {
-            Error::Usage(format!(
+            Error::usage(format!(
                 "{shown} is not a folder, and not a {} file; save it as one of those first",
                 Kind::EXTENSIONS
             ))
         })?;
         if from.is_some() && !kind.is_array() {
-            return Err(Error::Usage(format!(
-                "--from is for npy and raw files, and {shown} names its own formats"
-            )));
+            return Err(Error::usage(message![
+                Setting::Format,
+                format!(" is for npy and raw files, and {shown} names its own formats")
+            ]));
         }
         let (folder, shards, arrays) = if is_folder {
             let (folder, shards, arrays) = Folder::open(path, variant)?;
             (Some(folder), shards, arrays)
         } else {
-            let (shard, arrays) = input::open_file(path, kind, from)?;
+            let (shard, arrays) = open_file(path, kind, from)?;
             (None, vec![shard], arrays)
         };
         let mut checkpoint = Self { shards, folder, ..Self::empty(path, kind) };
         match kind.is_array() {
             true => checkpoint.tensors.extend(arrays.into_iter().map(Tensor::plain)),
-            false => layouts::recognise(&mut checkpoint, arrays)?,
+            false => {
+                let Self { folder, shards, .. } = &checkpoint;
+                (checkpoint.tensors, checkpoint.foreign, checkpoint.markers) =
+                    layouts::recognise(path, folder.as_ref(), shards, arrays)?;
+            }
         }
         Ok(checkpoint)
     }
@@ -159,88 +170,5 @@ impl Checkpoint {
     /// The name of a tensor in a subfolder starts with it: `unet/conv_in.weight`.
     pub fn tensors(&self) -> &[Tensor] {
         &self.tensors
-    }
-}
-
-/// A tensor of a [`Checkpoint`], as a model sees it: a quantized one has its dense name and shape.
-#[derive(Clone, Debug)]
-pub struct Tensor {
-    pub(super) data: Stored,
-    pub(super) scaled: Option<Box<Scaled>>,
-}
-
-impl Tensor {
-    pub(super) fn plain(data: Stored) -> Self {
-        Self { data, scaled: None }
-    }
-
-    /// Itself as the whole lists it, where the shards of its `part` start at number `first`.
-    fn in_whole(&self, part: &Part, first: usize) -> Self {
-        let mut tensor = self.clone();
-        tensor.data.name = part.name(&self.data.name);
-        tensor.data.file += first;
-        if let Some(scaled) = &mut tensor.scaled {
-            scaled.name = part.name(&scaled.name);
-            scaled.scales.file += first;
-            scaled.outer.iter_mut().for_each(|outer| outer.stored.file += first);
-        }
-        tensor
-    }
-
-    /// Its name, which may hold any character: see [`printable`](super::printable). The tensor of
-    /// an npy or raw file is named after the file.
-    pub fn name(&self) -> &str {
-        self.scaled.as_ref().map_or(&self.data.name, |scaled| &scaled.name)
-    }
-
-    /// The length of each axis.
-    pub fn axes(&self) -> &[u64] {
-        self.scaled.as_ref().map_or(&self.data.axes, |scaled| &scaled.axes)
-    }
-
-    /// The number of elements.
-    pub fn elements(&self) -> u64 {
-        self.shape().elements()
-    }
-
-    /// The name of its format or, if it is quantized, of its scheme.
-    pub fn stored_as(&self) -> String {
-        self.scaled.as_ref().map_or_else(|| self.data.format.to_string(), |s| s.scheme.to_string())
-    }
-
-    /// Whether it is stored as codes and scales.
-    pub fn is_quantized(&self) -> bool {
-        self.scaled.is_some()
-    }
-
-    /// Whether its values are real floats, as a quantized tensor's are.
-    pub fn holds_floats(&self) -> bool {
-        self.format().as_float().is_some()
-    }
-
-    /// The bytes that it takes, with its scales.
-    pub fn bytes(&self) -> u64 {
-        self.parts().map(Stored::bytes).sum()
-    }
-
-    pub(super) fn shape(&self) -> Shape {
-        Shape::of(self.axes())
-    }
-
-    /// The format in which its values are read: scales are applied in float32.
-    pub(super) fn format(&self) -> Format {
-        if self.scaled.is_some() { Format::FLOAT32 } else { self.data.format }
-    }
-
-    /// Its data, then its scales.
-    pub(super) fn parts(&self) -> impl Iterator<Item = &Stored> {
-        let outer = self.scaled.iter().filter_map(|scaled| scaled.outer.as_ref());
-        let scales = self.scaled.iter().map(|scaled| &scaled.scales);
-        std::iter::once(&self.data).chain(scales).chain(outer.map(|outer| &outer.stored))
-    }
-
-    /// Whether reading a run of its elements gathers them from all over the file.
-    pub(super) fn is_transposed(&self) -> bool {
-        self.data.encoding.fortran || self.scaled.as_ref().is_some_and(|scaled| scaled.transposed)
     }
 }

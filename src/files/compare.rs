@@ -2,10 +2,15 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::array::Kind;
+use super::checkpoint::Checkpoint;
 use super::error::{Error, Result};
-use super::stored::Kind;
-use super::stream::{Piece, Pipeline, Worker};
-use super::{Checkpoint, Patterns, Progress, Tensor};
+use super::message::{Message, Setting, message};
+use super::plan::options::Patterns;
+use super::stream::pipeline::{Pipeline, Progress};
+use super::stream::slabs::Slab;
+use super::stream::worker::Worker;
+use super::tensor::Tensor;
 use crate::run::Device;
 use crate::spec::Block;
 
@@ -121,40 +126,42 @@ pub fn compare<'a>(
         let (a, b) = (original.path.display(), other.path.display());
         let describe = |tensor: &Tensor| format!("{} {:?}", tensor.stored_as(), tensor.axes());
         let why = match rows.iter().find_map(|row| row.original.zip(row.other)) {
-            Some((x, y)) => format!("{} is {}, against {}", x.name(), describe(x), describe(y)),
-            None if original.kind.is_array() || other.kind.is_array() => {
-                "they have no tensor of the same name; pick one with --include".to_owned()
+            Some((x, y)) => {
+                format!("{} is {}, against {}", x.name(), describe(x), describe(y)).into()
             }
-            None => "they have no tensor of the same name".to_owned(),
+            None if original.kind.is_array() || other.kind.is_array() => {
+                message!["they have no tensor of the same name; pick one with ", Setting::Include]
+            }
+            None => "they have no tensor of the same name".into(),
         };
-        return Err(Error::Refused(format!("cannot compare {a} with {b}: {why}")));
+        return Err(Error::refused(message![format!("cannot compare {a} with {b}: "), why]));
     }
     pairs.iter().for_each(|&(at, ..)| rows[at].difference = Some(Difference::default()));
     progress.begin(pairs.iter().map(|(_, a, _)| a.elements()).sum());
 
     let device = Device::cpu();
     let pipelines = [original, other].map(|side| Pipeline::new(side, &device, progress));
-    let pieces = pairs.iter().flat_map(|&(at, a, b)| {
-        // A raw file has no rows, and a transposed tensor wants large pieces.
+    let slabs = pairs.iter().flat_map(|&(at, a, b)| {
+        // A raw file has no rows, and a transposed tensor wants large slabs.
         let leads = if original.kind == Kind::Raw || b.is_transposed() { b } else { a };
-        pipelines[0].cut(leads, Block::new(1, 1)).pieces().map(move |piece| ((at, a, b), piece))
+        pipelines[0].cut(leads, Block::new(1, 1)).slabs().map(move |slab| ((at, a, b), slab))
     });
     type Side<'a> = (Worker<'a>, Vec<f64>);
     let work =
-        |[left, right]: &mut [Side<'_>; 2], (at, a, b): (usize, &Tensor, &Tensor), piece: Piece| {
-            left.0.numbers(a, piece, &mut left.1)?;
-            right.0.numbers(b, piece, &mut right.1)?;
+        |[left, right]: &mut [Side<'_>; 2], (at, a, b): (usize, &Tensor, &Tensor), slab: Slab| {
+            left.0.numbers(a, slab, &mut left.1)?;
+            right.0.numbers(b, slab, &mut right.1)?;
             let mut difference = Difference::between(&left.1, &right.1);
             // Neighbouring 64-bit integers can be one float64.
             if a.format() == b.format() && a.format().as_integer().is_some_and(|i| i.bits() == 64) {
                 let pairs = left.0.values.bytes.chunks(8).zip(right.0.values.bytes.chunks(8));
                 difference.differing = pairs.filter(|(a, b)| a != b).count() as u64;
             }
-            progress.advance(piece.len());
+            progress.advance(slab.len());
             Ok((at, difference))
         };
     let state = || pipelines.map(|pipeline| (pipeline.worker(), Vec::new()));
-    pipelines[0].each(pieces, state, work, |(at, found)| {
+    pipelines[0].each(slabs, state, work, |(at, found)| {
         *rows[at].difference.get_or_insert_default() += found
     })?;
     Ok(rows)

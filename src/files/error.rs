@@ -3,6 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::{borrow::Cow, fmt, io};
 
+use super::message::{Message, Setting};
+use super::tensor::name_in;
+use super::verdict::Unloadable;
 use crate::spec::Format;
 
 /// The result of a fallible call on files.
@@ -10,8 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call on files failed. Its message is safe to print, whatever the files hold.
 ///
-/// Messages name options as the command spells them: `--force` is
-/// [`Options::force`](super::Options::force), and so on.
+/// It names options as the library does. [`spelled`](Self::spelled) takes other names.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Error {
@@ -32,15 +34,15 @@ pub enum Error {
         problem: String,
     },
     /// Arguments that are incomplete or contradict each other.
-    Usage(String),
+    Usage(Message),
     /// A request that would damage something, or whose result nothing could hold or load.
-    Refused(String),
+    Refused(Message),
     /// A model folder that no loader would run, or from which one would compute garbage.
-    Unloadable(super::Unloadable),
+    Unloadable(Unloadable),
     /// The patterns and the target leave no tensor to convert.
     NothingSelected {
         /// What the target takes.
-        why: &'static str,
+        why: Message,
     },
     /// A folder lacks the variant that was asked for, or has only variants and none was chosen.
     Variant {
@@ -52,11 +54,14 @@ pub enum Error {
         found: Vec<String>,
     },
     /// A value that would not survive the conversion.
+    #[non_exhaustive]
     Value {
         /// The tensor that holds it.
         tensor: String,
+        /// Its index in the tensor, counted row by row.
+        index: u64,
         /// The value, its place and the ways out.
-        problem: String,
+        problem: Message,
     },
     /// A cast that would ruin a model. [`Options::unscaled`](super::Options::unscaled) allows it.
     Unscaled {
@@ -97,21 +102,42 @@ pub enum Damage {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.spelled(Setting::in_library))
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl Error {
+    /// Its message, in which `spell` writes each option, with the value that goes with it if any.
+    ///
+    /// ```
+    /// use narrowcast::{Format, files::Checkpoint};
+    ///
+    /// let error = Checkpoint::open_as(".", Format::INT8).unwrap_err();
+    /// let message = error.spelled(|setting, _| format!("{}=", setting.name()));
+    /// assert!(message.starts_with("format= is for npy and raw files"));
+    /// ```
+    pub fn spelled(&self, spell: impl Fn(Setting, Option<&str>) -> String) -> String {
         let message = match self {
             Self::Io { action, path, cause } => {
                 format!("cannot {action} {}: {cause}", path.display())
             }
             Self::Invalid { path, problem } => format!("{}: {problem}", path.display()),
-            Self::Usage(why) | Self::Refused(why) => why.clone(),
-            Self::Unloadable(why) => why.to_string(),
-            Self::NothingSelected { why } => format!("no tensor is selected: {why}"),
+            Self::Usage(why) | Self::Refused(why) => why.spelled(spell),
+            Self::Unloadable(why) => why.message().spelled(spell),
+            Self::NothingSelected { why } => {
+                format!("no tensor is selected: {}", why.spelled(spell))
+            }
             Self::Variant { path, wanted: Some(wanted), .. } => {
                 format!("{} has no safetensors of the variant {wanted}", path.display())
             }
             Self::Variant { path, found, .. } => {
                 format!("{} holds the variants {}; choose one", path.display(), found.join(", "))
             }
-            Self::Value { tensor, problem } => format!("tensor {tensor}: {problem}"),
+            Self::Value { tensor, problem, .. } => {
+                format!("tensor {tensor}: {}", problem.spelled(spell))
+            }
             Self::Conversion { tensor, cause } => format!("tensor {tensor}: {cause}"),
             Self::Unscaled { tensor, format, damage, instead } => {
                 let harm = match damage {
@@ -128,17 +154,21 @@ impl fmt::Display for Error {
         // A name or a quoted value can be as long as its file.
         const ENDS: usize = 1000;
         if message.len() <= 2 * ENDS {
-            return f.write_str(&printable(&message));
+            return printable(&message).into_owned();
         }
         let head = &message[..message.floor_char_boundary(ENDS)];
         let tail = &message[message.floor_char_boundary(message.len() - ENDS)..];
-        write!(f, "{}...{}", printable(head), printable(tail))
+        format!("{}...{}", printable(head), printable(tail))
     }
-}
 
-impl std::error::Error for Error {}
+    pub(super) fn usage(why: impl Into<Message>) -> Self {
+        Self::Usage(why.into())
+    }
 
-impl Error {
+    pub(super) fn refused(why: impl Into<Message>) -> Self {
+        Self::Refused(why.into())
+    }
+
     pub(super) fn invalid(path: &Path, problem: impl Into<String>) -> Self {
         Self::Invalid { path: path.to_owned(), problem: problem.into() }
     }
@@ -149,7 +179,7 @@ impl Error {
         | Self::Conversion { tensor, .. }
         | Self::Unscaled { tensor, .. } = &mut self
         {
-            *tensor = super::checkpoint::name_in(place, tensor);
+            *tensor = name_in(place, tensor);
         }
         self
     }

@@ -2,10 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use super::checkpoint::Checkpoint;
+use super::compare::Difference;
 use super::error::{Error, Result};
-use super::plan::Pick;
-use super::stream::{Maxima, Piece, Pipeline, Survey, Worker, survey};
-use super::{Checkpoint, Difference, Patterns, Progress, Tensor};
+use super::message::{Message, Setting, message};
+use super::plan::options::{Patterns, Pick};
+use super::stream::maxima::{Survey, survey};
+use super::stream::pipeline::{Pipeline, Progress};
+use super::stream::slabs::Slab;
+use super::stream::worker::{Maxima, Worker};
+use super::tensor::Tensor;
 use crate::run::Device;
 use crate::spec::{Block, Cast, Format, Losses, Overflow, Target};
 
@@ -122,7 +128,7 @@ pub fn inspect<'a>(
 ) -> Result<Vec<Inspection<'a>>> {
     for target in targets {
         if let Target::Scheme(scheme) = target {
-            scheme.check().map_err(|error| Error::Usage(error.to_string()))?;
+            scheme.check().map_err(|error| Error::usage(error.to_string()))?;
         }
     }
     let picked =
@@ -140,8 +146,13 @@ pub fn inspect<'a>(
     let (tensors, trials): (Vec<_>, Vec<_>) =
         found.iter().map(|row| (row.tensor, row.trials.len())).unzip();
     if !targets.is_empty() && !trials.contains(&targets.len()) {
-        let why = "--to is tried on floats, and on other tensors if --include names them exactly";
-        return Err(Error::Refused(format!("no tensor is selected: {why}")));
+        let why = message![
+            Setting::Target,
+            " is tried on floats, and on other tensors if ",
+            Setting::Include,
+            " names them exactly"
+        ];
+        return Err(Error::NothingSelected { why });
     }
     let elements = |row: &Inspection<'_>| row.tensor.elements() * (1 + row.trials.len() as u64);
     progress.begin(found.iter().map(elements).sum());
@@ -167,21 +178,21 @@ pub fn inspect<'a>(
     let passes = trials.iter().enumerate().flat_map(|(at, &count)| {
         std::iter::once(None).chain((0..count).map(Some)).map(move |target| (at, target))
     });
-    let pieces = passes.flat_map(|(at, target)| {
+    let slabs = passes.flat_map(|(at, target)| {
         let block = match target.map(|target| targets[target]) {
             Some(Target::Scheme(scheme)) => scheme.block,
             _ => Block::new(1, 1),
         };
-        pipeline.cut(tensors[at], block).pieces().map(move |piece| ((at, target), piece))
+        pipeline.cut(tensors[at], block).slabs().map(move |slab| ((at, target), slab))
     });
     type State<'a> = (Worker<'a>, Vec<f64>, Vec<f64>);
     let work = |(worker, before, after): &mut State<'_>,
                 (at, target): (usize, Option<usize>),
-                piece: Piece| {
-        worker.numbers(tensors[at], piece, before)?;
-        progress.advance(piece.len());
+                slab: Slab| {
+        worker.numbers(tensors[at], slab, before)?;
+        progress.advance(slab.len());
         let Some(target) = target else { return Ok((at, Finding::Range(Range::of(before)))) };
-        let losses = attempt(worker, targets[target], piece, maxima[target].get(at), before)
+        let losses = attempt(worker, targets[target], slab, maxima[target].get(at), before)
             .and_then(|losses| worker.widen(after).map(|()| losses))
             .map_err(|cause| Error::conversion(tensors[at].name(), cause))?;
         Ok((
@@ -196,7 +207,7 @@ pub fn inspect<'a>(
         Finding::Range(range) => found[at].range += &range,
         Finding::Trial(target, trial) => found[at].trials[target] += trial,
     };
-    pipeline.each(pieces, || (pipeline.worker(), Vec::new(), Vec::new()), work, collect)?;
+    pipeline.each(slabs, || (pipeline.worker(), Vec::new(), Vec::new()), work, collect)?;
     Ok(found)
 }
 
@@ -204,21 +215,21 @@ pub fn inspect<'a>(
 fn attempt(
     worker: &mut Worker<'_>,
     target: Target,
-    piece: Piece,
+    slab: Slab,
     maxima: Option<&Maxima>,
     numbers: &[f64],
 ) -> crate::spec::Result<Losses> {
     let cast = match target {
         Target::Cast(cast) => cast,
         Target::Scheme(scheme) => {
-            let losses = worker.quantize(scheme, piece, maxima.unwrap_or(&Maxima::default()))?;
+            let losses = worker.quantize(scheme, slab, maxima.unwrap_or(&Maxima::default()))?;
             return worker.read_back().map(|_| losses);
         }
     };
     let policy =
         cast.overflow.filter(|&policy| policy != Overflow::Error).unwrap_or(Overflow::Saturate);
     let format = if worker.values.format.is_complex() { cast.format } else { cast.format.part() };
-    let cast = Cast { format, ..cast }.overflow(policy).first_index(piece.start());
+    let cast = Cast { format, ..cast }.overflow(policy).first_index(slab.start());
     match worker.cast(cast) {
         // What has no value in the target is tried as zero, so that the rest is still measured.
         Err(crate::spec::Error::NoResult { .. }) => {

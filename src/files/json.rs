@@ -3,11 +3,13 @@
 use std::{fmt, fs::File, io::Read, marker::PhantomData, path::Path};
 
 use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 
+use super::array::{MAX_AXES, MAX_TENSORS};
 use super::error::{Context, Error, Result};
-use super::input::{file_size, refuse_pointer};
-use super::stored::{MAX_AXES, MAX_TENSORS};
+use super::input::names::CONFIG;
+use super::signature::{file_size, refuse_pointer};
 
 /// The most text that is parsed into a tree of values, which takes many times its size.
 pub const MAX_TREE: u64 = 16 << 20;
@@ -58,15 +60,28 @@ fn mark_non_finite(mut rest: &str) -> String {
     text
 }
 
+/// The reason why writing JSON to memory cannot fail.
+pub const ONLY_STRING_KEYS: &str = "every key is a string";
+
 /// The text of a JSON file.
-pub fn pretty(value: &Value) -> String {
-    NON_FINITE.iter().fold(format!("{value:#}\n"), |text, word| text.replace(&marked(word), word))
+pub fn pretty(value: &impl Serialize) -> String {
+    let mut text = serde_json::to_string_pretty(value).expect(ONLY_STRING_KEYS) + "\n";
+    // Only a value ends in one of these, so a key stays a string whatever it holds.
+    for (word, end) in NON_FINITE.iter().flat_map(|word| [(word, ","), (word, "\n")]) {
+        text = text.replace(&(marked(word) + end), &[word, end].concat());
+    }
+    text
 }
 
-/// Appends a value and the byte after it. Long lists are written so, as a tree takes far more room.
-pub fn push_json(text: &mut Vec<u8>, value: &(impl serde::Serialize + ?Sized), then: u8) {
-    serde_json::to_writer(&mut *text, value).expect("strings and integers go into a vector");
-    text.push(then);
+/// An object that is written from an iterator, since a tree of its entries takes far more room.
+pub struct Object<Pairs>(pub Pairs);
+
+impl<K: Serialize, V: Serialize, Pairs: Iterator<Item = (K, V)> + Clone> Serialize
+    for Object<Pairs>
+{
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.clone())
+    }
 }
 
 /// Reads an object's entries one at a time, up to the limit on tensors.
@@ -86,9 +101,9 @@ pub struct Entries<T>(pub Vec<(String, T)>);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Object<T>(PhantomData<T>);
+        struct EntriesVisitor<T>(PhantomData<T>);
 
-        impl<'de, T: Deserialize<'de>> Visitor<'de> for Object<T> {
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for EntriesVisitor<T> {
             type Value = Entries<T>;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -102,7 +117,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
             }
         }
 
-        deserializer.deserialize_map(Object(PhantomData))
+        deserializer.deserialize_map(EntriesVisitor(PhantomData))
     }
 }
 
@@ -132,4 +147,9 @@ impl<'de> Deserialize<'de> for Axes {
 
         deserializer.deserialize_seq(List)
     }
+}
+
+/// The config that lies beside a lone file, if there is a readable one.
+pub fn config_beside(path: &Path) -> Option<Value> {
+    read(&path.with_file_name(CONFIG), MAX_TREE).ok().map(Value::Object)
 }

@@ -18,25 +18,35 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod array;
 mod checkpoint;
 mod compare;
+mod destination;
 mod error;
 mod input;
 mod inspect;
 mod json;
 mod layouts;
+mod manifest;
+mod message;
 mod npy;
 mod output;
 mod plan;
 mod safetensors;
-mod stored;
+mod signature;
 mod stream;
+mod tensor;
+mod verdict;
 
-pub use checkpoint::{Checkpoint, Tensor};
+pub use checkpoint::Checkpoint;
 pub use compare::{Comparison, Difference, compare};
 pub use error::{Damage, Error, Result, printable};
 pub use inspect::{Inspection, Range, Trial, inspect};
+pub use message::{Message, Setting};
 pub use output::Report;
-pub use plan::{Action, LeftOut, Options, Patterns, Plan, Step};
-pub use plan::{Loader, Outcome, Unloadable, Verdict};
-pub use stream::Progress;
+pub use plan::model::Plan;
+pub use plan::options::{Options, Patterns};
+pub use plan::step::{Action, LeftOut, Step};
+pub use stream::pipeline::Progress;
+pub use tensor::Tensor;
+pub use verdict::{Loader, Outcome, Unloadable, Verdict};

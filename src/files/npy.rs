@@ -2,8 +2,9 @@
 
 use std::{io::Read, path::Path};
 
+use super::array::{self, Array, Encoding, MAX_AXES};
 use super::error::{Context, Error, Result};
-use super::stored::{self, Encoding, MAX_AXES, Stored};
+use super::message::{Message, Setting, message};
 use crate::spec::Format;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
@@ -31,7 +32,7 @@ fn item_size(format: Format) -> u32 {
 }
 
 /// The array in a file of `size` bytes. `from` names a format that numpy has no type for.
-pub fn read(path: &Path, mut file: impl Read, size: u64, from: Option<Format>) -> Result<Stored> {
+pub fn read(path: &Path, mut file: impl Read, size: u64, from: Option<Format>) -> Result<Array> {
     let invalid = |problem: String| Error::invalid(path, problem);
     let mut start = Vec::new();
     file.by_ref().take(12 + MAX_HEADER).read_to_end(&mut start).reading(path)?;
@@ -58,7 +59,7 @@ pub fn read(path: &Path, mut file: impl Read, size: u64, from: Option<Format>) -
         spread: format.bits() < 8,
     };
     let array =
-        Stored { offset: offset as u64, encoding, ..Stored::new(String::new(), format, axes) };
+        Array { offset: offset as u64, encoding, ..Array::new(String::new(), format, axes) };
     let (has, needs) = (size.saturating_sub(array.offset), array.bytes());
     if has != needs {
         let problem = if has < needs { "it is truncated" } else { "it is too long" };
@@ -82,7 +83,7 @@ fn parse(header: &str) -> Option<(&str, bool, Vec<u64>)> {
     // Python 2 wrote long integers with an L.
     let axes = shape.split_terminator(',').map(|axis| axis.trim().trim_end_matches('L').parse());
     let axes: Vec<u64> = axes.collect::<Result<_, _>>().ok()?;
-    (axes.len() <= MAX_AXES && stored::elements(&axes).is_some()).then_some((descr, fortran, axes))
+    (axes.len() <= MAX_AXES && array::elements(&axes).is_some()).then_some((descr, fortran, axes))
 }
 
 fn format_of(path: &Path, descr: &str, from: Option<Format>) -> Result<Format> {
@@ -99,16 +100,19 @@ fn format_of(path: &Path, descr: &str, from: Option<Format>) -> Result<Format> {
         (None, _) if opaque.is_none() => {
             Err(Error::invalid(path, format!("its dtype {descr} is not one that we convert")))
         }
-        (_, Some(from)) => Err(Error::Usage(format!("{shown} holds {descr}, which is not {from}"))),
-        (None, None) => Err(Error::Usage(format!(
-            "{shown} holds {descr}, which does not say what its bytes mean; name the format with \
-             --from, as in --from bf16"
-        ))),
+        (_, Some(from)) => Err(Error::usage(format!("{shown} holds {descr}, which is not {from}"))),
+        (None, None) => Err(Error::usage(message![
+            format!("{shown} holds {descr}, which does not say what its bytes mean; "),
+            "name the format with ",
+            Setting::Format,
+            ", as in ",
+            Setting::Format.with("bf16")
+        ])),
     }
 }
 
 /// Gives the array its place in a new file, and returns what comes before it.
-pub fn lay_out(array: &mut Stored) -> Vec<u8> {
+pub fn lay_out(array: &mut Array) -> Vec<u8> {
     let size = item_size(array.format);
     let descr = match DTYPES.iter().find(|(_, format)| *format == array.format) {
         Some((code, _)) => format!("{}{code}", if size == 1 { '|' } else { '<' }),

@@ -4,9 +4,9 @@ use std::{borrow::Cow, cmp::Reverse, fmt, io::Read, path::Path};
 
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 
+use super::array::{self, Array, MAX_TENSORS, Metadata};
 use super::error::{Context, Error, Result};
-use super::json::{self, Axes, Entries, push_json};
-use super::stored::{self, MAX_TENSORS, Metadata, Stored};
+use super::json::{self, Axes, Entries, ONLY_STRING_KEYS, Object};
 use crate::spec::Format;
 
 /// The format's own limit.
@@ -50,23 +50,23 @@ struct Entry<'a, Shape> {
 }
 
 impl Entry<'_, Axes> {
-    fn check(self, name: String) -> Result<Stored, String> {
+    fn check(self, name: String) -> Result<Array, String> {
         let Self { dtype, shape: Axes(axes), data_offsets: (start, end) } = self;
         let Some(&(_, format)) = DTYPES.iter().find(|(known, _)| *known == dtype) else {
             return Err(format!("tensor {name} has the unknown dtype {dtype}"));
         };
-        let array = Stored { offset: start, ..Stored::new(name, format, axes) };
+        let array = Array { offset: start, ..Array::new(name, format, axes) };
         let fills = end.checked_sub(start) == Some(array.bytes()) && array.ends_on_a_byte();
-        if fills && stored::elements(&array.axes).is_some() {
+        if fills && array::elements(&array.axes).is_some() {
             return Ok(array);
         }
-        let Stored { name, axes, .. } = array;
+        let Array { name, axes, .. } = array;
         Err(format!("tensor {name} is {dtype} {axes:?}, which is not bytes {start} to {end}"))
     }
 }
 
 #[derive(Default)]
-struct Header(Vec<Stored>, Option<Metadata>);
+struct Header(Vec<Array>, Option<Metadata>);
 
 impl<'de> Visitor<'de> for Header {
     type Value = Self;
@@ -93,7 +93,7 @@ impl<'de> Visitor<'de> for Header {
 }
 
 /// The tensors of a file of `size` bytes, in the order of their data, and its metadata.
-pub fn read(path: &Path, mut file: impl Read, size: u64) -> Result<(Vec<Stored>, Metadata)> {
+pub fn read(path: &Path, mut file: impl Read, size: u64) -> Result<(Vec<Array>, Metadata)> {
     let invalid = |problem: String| Err(Error::invalid(path, problem));
     if size < 8 {
         return invalid(format!("it is truncated: {size} bytes cannot hold a safetensors header"));
@@ -133,8 +133,8 @@ pub fn read(path: &Path, mut file: impl Read, size: u64) -> Result<(Vec<Stored>,
 }
 
 /// Fails unless a safetensors file can hold `array`.
-pub fn check(array: &Stored) -> Result<()> {
-    let Stored { name, format, axes, .. } = array;
+pub fn check(array: &Array) -> Result<()> {
+    let Array { name, format, axes, .. } = array;
     let why = if dtype(*format).is_none() {
         format!("safetensors has no dtype for {format}")
     } else if !array.ends_on_a_byte() {
@@ -144,39 +144,39 @@ pub fn check(array: &Stored) -> Result<()> {
     } else {
         return Ok(());
     };
-    Err(Error::Refused(format!("{why}; an .npy or .bin file can hold it")))
+    Err(Error::refused(format!("{why}; an .npy or .bin file can hold it")))
+}
+
+#[derive(serde::Serialize)]
+struct NewHeader<Pairs, Tensors> {
+    #[serde(rename = "__metadata__", skip_serializing_if = "Option::is_none")]
+    metadata: Option<Pairs>,
+    #[serde(flatten)]
+    tensors: Tensors,
 }
 
 /// Gives each array its place in a new file, and returns what comes before them.
-pub fn lay_out(mut arrays: Vec<&mut Stored>, metadata: &Metadata) -> Result<Vec<u8>> {
+pub fn lay_out(mut arrays: Vec<&mut Array>, metadata: &Metadata) -> Result<Vec<u8>> {
     // With the widest first, every tensor is aligned to its elements, as memory maps need.
     arrays.sort_by_key(|array| Reverse(array.format.storage_bits().max(8)));
-    let mut header = b"\0\0\0\0\0\0\0\0{".to_vec();
-    if !metadata.is_empty() {
-        header.extend(br#""__metadata__":{"#);
-        for (key, value) in metadata {
-            push_json(&mut header, key, b':');
-            push_json(&mut header, value, b',');
-        }
-        header.pop();
-        header.extend(b"},");
-    }
     let mut end = 0;
     for array in &mut arrays {
         check(array)?;
         (array.offset, end) = (end, end + array.bytes());
-        let (Stored { name, axes, offset, .. }, dtype) =
-            (&**array, dtype(array.format).unwrap_or_default());
-        let entry = Entry { dtype: dtype.into(), shape: axes, data_offsets: (*offset, end) };
-        push_json(&mut header, name, b':');
-        push_json(&mut header, &entry, b',');
     }
-    header.pop_if(|last| *last == b',');
-    header.push(b'}');
+    let tensors = arrays.iter().map(|array| {
+        let dtype = dtype(array.format).unwrap_or_default().into();
+        let data_offsets = (array.offset, array.offset + array.bytes());
+        (&array.name, Entry { dtype, shape: &array.axes, data_offsets })
+    });
+    let pairs = (!metadata.is_empty()).then(|| Object(metadata.iter().map(|(k, v)| (k, v))));
+    let mut header = vec![0; 8];
+    serde_json::to_writer(&mut header, &NewHeader { metadata: pairs, tensors: Object(tensors) })
+        .expect(ONLY_STRING_KEYS);
     header.resize(header.len().next_multiple_of(8), b' ');
     let length = header.len() as u64 - 8;
     if length > MAX_HEADER || arrays.len() + usize::from(!metadata.is_empty()) > MAX_TENSORS {
-        return Err(Error::Refused(format!(
+        return Err(Error::refused(format!(
             "the output would have {} tensors in a header of {length} bytes, and the limits are \
              {MAX_TENSORS} and {MAX_HEADER}",
             arrays.len()

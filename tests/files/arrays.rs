@@ -44,10 +44,10 @@ fn floats_are_cast_and_the_rest_is_kept() {
         ("fp16 ids", "70000, overflows float16"),
         ("fp16 phase", "imaginary part"),
         ("fp16 id*", "no tensor is selected: a cast takes floats"),
-        ("fp16 !*", "no tensor is selected: --exclude leaves none"),
-        ("fp16 w x*", "--include x* matches no tensor"),
-        ("fp16 !x", "--exclude x matches no tensor"),
-        ("fp16 [", "--include"),
+        ("fp16 !*", "no tensor is selected: `exclude` leaves none"),
+        ("fp16 w x*", "`include: x*` matches no tensor"),
+        ("fp16 !x", "`exclude: x` matches no tensor"),
+        ("fp16 [", "`include`"),
         ("e3m4", "no dtype for float8_e3m4"),
         ("fp4", "would not end on a byte"),
     ] {
@@ -62,13 +62,13 @@ fn a_value_that_would_be_damaged_stops_the_cast() {
         (
             1e5,
             "fp16",
-            "tensor w: element 400001, 100000.0, overflows float16; accept that with --overflow",
+            "tensor w: element 400001, 100000.0, overflows float16; accept that with `overflow",
         ),
-        (f32::INFINITY, "e4m3", "has no infinity; accept that with --overflow saturate, choose"),
-        (7.0, "fp4", "overflows float4_e2m1fn; accept that with --overflow saturate, scale"),
+        (f32::INFINITY, "e4m3", "has no infinity; accept that with `overflow: saturate`, choose"),
+        (7.0, "fp4", "overflows float4_e2m1fn; accept that with `overflow: saturate`, scale"),
         (f32::MAX, "e8m0 --fake-quant", "3.4028235e38, overflows float8_e8m0fnu;"),
         (f32::MAX, "custom:e10m4 --fake-quant", "overflows float32 on the way back; accept"),
-        (128.0, "int8", "--overflow saturate or wrap"),
+        (128.0, "int8", "`overflow: saturate or wrap`"),
         (-1.0, "e8m0", "-1.0, is negative"),
         (f32::NAN, "fp4", "NaN, has no value in float4_e2m1fn"),
         (1e5, "fp16 --fake-quant", "overflows float16"),
@@ -158,7 +158,7 @@ fn npy_is_written_as_numpy_and_ml_dtypes_read_it() {
         "in.safetensors",
         &named([("w", f32s(&[2], &[1.0, -6.0])), ("other", f32s(&[], &[0.0]))]),
     );
-    dir.refuses("in.safetensors", "out.npy", &to("fp16"), "pick one with --include");
+    dir.refuses("in.safetensors", "out.npy", &to("fp16"), "pick one with `include`");
     for (target, descr, data) in [
         ("fp16", "<f2", &[0, 0x3C, 0, 0xC6][..]),
         ("bf16", "<V2", &[0x80, 0x3F, 0xC0, 0xC0]),
@@ -184,12 +184,12 @@ fn a_format_is_never_guessed() {
     dir.write("p.bin", b"PK\x03\x04archive/data.pkl");
     dir.save("s.safetensors", &named([("w", f32s(&[], &[0.0]))]));
     for (input, from, reason) in [
-        ("v.npy", None, "name the format with --from"),
+        ("v.npy", None, "name the format with `format`"),
         ("v.npy", Some(Format::BFLOAT16), "which is not bfloat16"),
         ("v.npy", Some(Format::FLOAT4_E2M1FN), "0x38 is not a code"),
         ("f.npy", Some(Format::BFLOAT16), "which is not bfloat16"),
         ("o.npy", None, "dtype |O"),
-        ("r.bin", None, "--from"),
+        ("r.bin", None, "`format`"),
         ("r.bin", Some(Format::FLOAT32), "not a whole number"),
         ("p.bin", Some(Format::FLOAT32), "PyTorch pickle"),
         ("s.safetensors", Some(Format::FLOAT32), "names its own formats"),

@@ -348,3 +348,23 @@ fn closed_streams_change_neither_the_work_nor_the_status() {
     }
     assert_eq!(dir.list(""), ["in", "out"]);
 }
+
+#[test]
+fn the_command_spells_options_as_flags_and_leaves_names_alone() {
+    let dir = Scratch::new();
+    dir.save("in.safetensors", &named([("`force`", f32s(&[1], &[1e5]))]));
+    dir.write("in.bin", [0; 4]);
+    for (words, status, reason) in [
+        ("in.safetensors o.npy --to fp16", 1, "tensor `force`: element 0"),
+        (
+            "in.safetensors o.npy --to fp16",
+            1,
+            "with --overflow saturate, clamp, nan or ieee, choose",
+        ),
+        ("in.safetensors o.npy --to fp16 --include x", 1, "--include x matches no tensor"),
+        ("in.safetensors o.npy --to nvfp4", 1, "or use --fake-quant"),
+        ("in.bin o.npy --to fp16", 2, "name its format with --from"),
+    ] {
+        fails(command(&dir, &format!("convert {words}")), status, reason);
+    }
+}

@@ -194,7 +194,7 @@ fn attempt(corpus: &Scratch, seed: u64) -> (bool, bool) {
                 compared = true;
             }
             // Only having no tensors, or a value that cannot be read, stops a comparison with itself.
-            Err(Error::Refused(why)) => assert!(opened.tensors().is_empty(), "{why}"),
+            Err(Error::NothingSelected { why }) => assert!(opened.tensors().is_empty(), "{why}"),
             Err(Error::Conversion { cause: narrowcast::Error::NoResult { .. }, .. }) => {}
             Err(error) => assert!(matches!(error, Error::Value { .. }), "{error:?}"),
         }

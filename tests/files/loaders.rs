@@ -76,8 +76,8 @@ fn a_refusal_names_what_works() {
     assert_eq!(refusal.loaders, [Loader::Transformers, Loader::Vllm]);
     for (input, options, reason) in [
         ("moe", "nvfp4", "transformers would compute garbage"),
-        ("moe", "fp8-group", "would work: --to fp8-tensor, --to fp8-row, --to mxfp4"),
-        ("moe", "mxfp8 --for=transformers", "--for vllm"),
+        ("moe", "fp8-group", "would work: `target: fp8-tensor`, `target: fp8-row`"),
+        ("moe", "mxfp8 --for=transformers", "`loader: vllm`"),
         ("moe", "fp8-row !*.experts.1.*", "all of a layer's experts or none"),
         ("moe", "fp8-row !*.down_proj.* --for=vllm", "only some of an expert's matrices"),
         ("moe", "mxfp4 !*.down_proj.*", "drops the dense matrices"),

@@ -13,13 +13,13 @@ fn only_force_replaces_and_only_what_we_wrote() {
     let (dir, (config, arrays)) = (Scratch::new(), llama(16));
     dir.save_model("in", &config, &arrays, 2);
     dir.write("out.safetensors", "precious");
-    dir.refuses("in", "out.safetensors", &to("fp16"), "--force");
+    dir.refuses("in", "out.safetensors", &to("fp16"), "replace it with `force`");
     dir.refuses("in", "out.safetensors", &to("e8m0 --unscaled --force"), "has no sign");
     dir.convert("in", "out.safetensors", &to("bf16 --force")).unwrap();
     assert_eq!(dir.load("out.safetensors"), arrays);
 
     fs::create_dir(dir.path("out")).unwrap();
-    dir.refuses("in", "out", &to("fp16"), "--force");
+    dir.refuses("in", "out", &to("fp16"), "replace it with `force`");
     dir.convert("in", "out", &to("fp16 --force")).unwrap();
     dir.refuses("in", "out", &to("e8m0 --unscaled --force"), "has no sign");
     dir.save_model("single", &config, &arrays, 1);
@@ -139,7 +139,7 @@ fn what_happens_during_a_run_is_noticed() {
         dir.write("out.safetensors", "theirs");
         false
     });
-    assert_says(&error.to_string(), "--force");
+    assert_says(&error.to_string(), "replace it with `force`");
     assert_eq!(dir.read("out.safetensors"), b"theirs");
 
     let error = watched(&dir, "out", "fp16", |_| {

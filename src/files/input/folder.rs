@@ -1,21 +1,19 @@
 //! A Hugging Face model folder: its config, its index and its shards.
 
-use std::path::Path;
+use std::{io, path::Path};
 
 use serde_json::{Map, Value};
 
 use super::index::Index;
-use super::parts::{is_adapter, visible_names};
+use super::names::{CONFIG, INDEX, MODELOPT_CONFIG, is_adapter, is_weights};
+use super::parts::visible_names;
+use super::shard::{Shard, open_file};
 use super::variants::{self, Choice};
-use super::{Shard, is_weights, open_file};
-use crate::files::error::{Error, Result};
+use crate::files::array::{Array, Kind, MAX_TENSORS};
+use crate::files::error::{Context, Error, Result};
 use crate::files::json;
-use crate::files::stored::{Kind, MAX_TENSORS, Stored};
 
-pub const CONFIG: &str = "config.json";
-pub const MODELOPT_CONFIG: &str = "hf_quant_config.json";
 const WEIGHTS: &str = "model.safetensors";
-const INDEX: &str = "model.safetensors.index.json";
 
 #[derive(Debug)]
 pub struct Folder {
@@ -39,7 +37,7 @@ impl Folder {
     }
 
     /// Opens the model, in `variant` if it has that one.
-    pub fn open(path: &Path, variant: Option<&str>) -> Result<(Self, Vec<Shard>, Vec<Stored>)> {
+    pub fn open(path: &Path, variant: Option<&str>) -> Result<(Self, Vec<Shard>, Vec<Array>)> {
         let mut names = visible_names(path)?;
         let config = |name: &str| match names.contains(name) {
             true => {
@@ -82,7 +80,7 @@ impl Folder {
         for (file, name) in folder.shards.iter().enumerate() {
             let (shard, found) = open_file(&path.join(name), Kind::Safetensors, None)?;
             shards.push(shard);
-            arrays.extend(found.into_iter().map(|array| Stored { file, ..array }));
+            arrays.extend(found.into_iter().map(|array| Array { file, ..array }));
             if arrays.len() > MAX_TENSORS {
                 return Err(Error::invalid(path, format!("it has over {MAX_TENSORS} tensors")));
             }
@@ -134,4 +132,24 @@ impl Folder {
 fn is_one_of_several(name: &str) -> bool {
     let count = name.rsplit_once("-of-").and_then(|(_, rest)| rest.split('.').next());
     count.and_then(|count| count.parse::<u64>().ok()).is_some_and(|count| count > 1)
+}
+
+/// Whether the input is a folder. The error for a hub's model id says how to download it.
+pub fn is_folder(path: &Path) -> Result<bool> {
+    let (found, id) = (path.metadata(), path.to_string_lossy());
+    let is_word = |word: &str| {
+        word.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    let is_id = id.split('/').count() <= 2 && id.split('/').all(is_word);
+    let is_missing = path.symlink_metadata().is_err_and(|e| e.kind() == io::ErrorKind::NotFound);
+    if is_missing && is_id && !is_weights(path) && Kind::of_file(path).is_none() {
+        let name = id.rsplit('/').next().unwrap_or_default();
+        let problem = format!(
+            "there is no such file or folder; if it is a model on the Hugging Face Hub, download \
+             it with `hf download {id} --local-dir {name}`, and give that folder"
+        );
+        return Err(Error::invalid(path, problem));
+    }
+    Ok(found.reading(path)?.is_dir())
 }

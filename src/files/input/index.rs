@@ -5,11 +5,11 @@ use std::path::{Component, Path};
 
 use serde_json::{Map, Value, value::RawValue};
 
-use super::CONFIG;
+use super::names::CONFIG;
+use crate::files::array::{Array, Kind};
 use crate::files::error::{Error, Result};
 use crate::files::json::{self, Entries};
 use crate::files::safetensors::MAX_HEADER;
-use crate::files::stored::{Kind, Stored};
 
 pub struct Index {
     pub metadata: Map<String, Value>,
@@ -72,7 +72,7 @@ impl Index {
 
     /// Of a tensor that several shards hold, keeps the copy that the index names. Returns the names
     /// that no shard holds, such as a tied head's, which loaders pass over too.
-    pub fn settle(self, arrays: &mut Vec<Stored>) -> Vec<String> {
+    pub fn settle(self, arrays: &mut Vec<Array>) -> Vec<String> {
         // The flags say whether the named shard holds the tensor, and whether any does.
         let unseen = |(tensor, shard)| (tensor, (shard, false, false));
         let mut places: HashMap<_, _> = self.places.into_iter().map(unseen).collect();

@@ -6,21 +6,14 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value;
 
-use super::side_files::{MAX_DEPTH, is_weights};
-use super::{CONFIG, variants};
+use super::names::{CONFIG, MAX_DEPTH, is_adapter, is_weights};
+use super::variants;
 use crate::files::error::{Context, Error, Result};
 use crate::files::json;
 
 const PIPELINE_INDEXES: [&str; 2] = ["model_index.json", "modular_model_index.json"];
 const MODULES: &str = "modules.json";
 const ROUTER: &str = "router_config.json";
-pub const ADAPTER_CONFIG: &str = "adapter_config.json";
-
-/// Whether its name is that of the weights of an adapter, such as a LoRA.
-pub fn is_adapter(name: &str) -> bool {
-    let starts = ["adapter_model.", "adapter.", "pytorch_lora_weights."];
-    starts.iter().any(|start| name.starts_with(start)) && is_weights(name.as_ref())
-}
 
 /// The names in a folder, but for hidden ones: macOS leaves a hidden twin beside each file on
 /// some disks.

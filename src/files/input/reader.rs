@@ -2,10 +2,10 @@
 
 use std::{fs::File, io, ops::Range};
 
-use super::Shard;
+use super::shard::Shard;
+use crate::files::array::Array;
 use crate::files::error::{Context, Error, Result};
-use crate::files::stored::Stored;
-use crate::spec::{Cast, Format, Values};
+use crate::spec::{Cast, Format, Values, packing};
 
 /// One thread's view of a checkpoint's files.
 pub struct Reader<'a> {
@@ -21,7 +21,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Fills `out` from byte `at` of the array.
-    fn bytes(&mut self, array: &Stored, at: u64, out: &mut [u8]) -> Result<()> {
+    fn bytes(&mut self, array: &Array, at: u64, out: &mut [u8]) -> Result<()> {
         let path = &self.shards[array.file].path;
         let slot = self.open.iter().position(|(file, _)| *file == array.file);
         if slot.is_none() {
@@ -32,7 +32,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads the elements in `range`.
-    pub fn elements(&mut self, array: &Stored, range: Range<u64>, out: &mut Vec<u8>) -> Result<()> {
+    pub fn elements(&mut self, array: &Array, range: Range<u64>, out: &mut Vec<u8>) -> Result<()> {
         let (encoding, format) = (array.encoding, array.format);
         let bits = if encoding.spread { 8 } else { format.storage_bits() };
         match encoding.fortran {
@@ -55,7 +55,7 @@ impl<'a> Reader<'a> {
     /// Reads a range of the array's bytes as if they were codes of `bits` bits.
     pub fn codes(
         &mut self,
-        array: &Stored,
+        array: &Array,
         bits: u32,
         range: Range<u64>,
         out: &mut Vec<u8>,
@@ -79,7 +79,7 @@ impl<'a> Reader<'a> {
     /// Reads a range of codes of 4 or 8 bits, where each row of `columns` has `padding` after it.
     pub fn cropped(
         &mut self,
-        array: &Stored,
+        array: &Array,
         bits: u32,
         (columns, padding): (u64, u64),
         range: Range<u64>,
@@ -91,19 +91,16 @@ impl<'a> Reader<'a> {
         let place = |index: u64| index + index / columns * padding;
         let (first, mut padded) = (place(range.start), std::mem::take(&mut self.window));
         self.codes(array, bits, first..place(range.end - 1) + 1, &mut padded)?;
-        let (bits, mask) = (bits as usize, u8::MAX >> (8 - bits));
-        out.clear();
-        out.resize(((range.end - range.start) as usize * bits).div_ceil(8), 0);
-        for (to, index) in range.enumerate() {
-            let (from, to) = ((place(index) - first) as usize * bits, to * bits);
-            out[to / 8] |= (padded[from / 8] >> (from % 8) & mask) << (to % 8);
+        out.resize(((range.end - range.start) * u64::from(bits)).div_ceil(8) as usize, 0);
+        for (to, index) in (0..).zip(range) {
+            packing::append(out, bits, to, packing::read(&padded, bits, place(index) - first));
         }
         self.window = padded;
         Ok(())
     }
 
     /// The value of an array of one float.
-    pub fn scalar(&mut self, array: &Stored) -> Result<f32> {
+    pub fn scalar(&mut self, array: &Array) -> Result<f32> {
         let (mut code, mut value) = (Vec::new(), [0f32]);
         self.elements(array, 0..1, &mut code)?;
         Values::new(array.format, &code, 1)
@@ -113,32 +110,25 @@ impl<'a> Reader<'a> {
     }
 
     /// Packs codes that took a byte each.
-    fn pack(&self, array: &Stored, codes: &mut Vec<u8>) -> Result<()> {
-        let (format, len) = (array.format, codes.len() as u64);
+    fn pack(&self, array: &Array, codes: &mut Vec<u8>) -> Result<()> {
+        let format = array.format;
         let mask = (1 << format.bits()) - 1;
         // An integer may have been saved with its sign extended.
         let negative = if format.as_integer().is_some() { !(mask >> 1) } else { u8::MAX };
         let is_code = |byte: u8| byte <= mask || (negative != u8::MAX && byte >= negative);
         if let Some(byte) = codes.iter().find(|&&byte| !is_code(byte)) {
-            let problem = format!("the byte {byte:#04X} is not a code of {format}; check --from");
+            let problem =
+                format!("the byte {byte:#04X} is not a code of {format}; is that its format?");
             return Err(Error::invalid(&self.shards[array.file].path, problem));
         }
-        // Eight codes at a time make whole bytes. A word's spare zeros fall on spent codes.
-        let bits = format.bits() as usize;
-        codes.resize(codes.len().next_multiple_of(8), 0);
-        for group in 0..codes.len() / 8 {
-            let eight = codes[group * 8..][..8].iter().rev();
-            let word = eight.fold(0u64, |word, code| word << bits | u64::from(code & mask));
-            codes[group * bits..][..8].copy_from_slice(&word.to_le_bytes());
-        }
-        codes.truncate(format.bytes_for(len) as usize);
+        packing::pack(codes, format.bits());
         Ok(())
     }
 
     /// Reads `len` bytes from each of the ascending `offsets`, one run after another.
     pub fn gather(
         &mut self,
-        array: &Stored,
+        array: &Array,
         offsets: &[u64],
         len: usize,
         out: &mut Vec<u8>,
@@ -162,7 +152,7 @@ impl<'a> Reader<'a> {
     /// Reads from an array whose first axis varies fastest, with elements of `width` bytes.
     fn fortran(
         &mut self,
-        array: &Stored,
+        array: &Array,
         range: Range<u64>,
         width: usize,
         out: &mut Vec<u8>,
@@ -199,7 +189,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// One system call, which counts when gathering.
+/// This takes one system call and not two, which counts when gathering short runs.
 #[cfg(unix)]
 fn read_at(file: &File, offset: u64, out: &mut [u8]) -> io::Result<()> {
     std::os::unix::fs::FileExt::read_exact_at(file, out, offset)

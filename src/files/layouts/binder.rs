@@ -1,90 +1,99 @@
 //! Fitting layouts to a checkpoint's arrays.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, path::Path};
 
-use super::{Layout, Outer, Role, Scaled, is_wide_float};
-use crate::files::Checkpoint;
+use super::layout::{MakerLayout, is_wide_float};
+use crate::files::array::{Array, MAX_AXES};
 use crate::files::error::{Error, Result};
-use crate::files::input::Reader;
-use crate::files::stored::{MAX_AXES, Stored};
-use crate::spec::{Block, Cast, Format, Scale, Scheme, Shape, Values};
+use crate::files::input::reader::Reader;
+use crate::files::input::shard::Shard;
+use crate::files::tensor::{OuterScale, ScaledCodes};
+use crate::spec::{Block, BlockGrid, Cast, Format, Scale, Scheme, Shape, Values};
+
+/// What an array is to the model.
+pub enum ArrayRole {
+    Plain,
+    Codes(Box<ScaledCodes>),
+    /// A scale or a marker.
+    Part,
+}
 
 pub(super) struct Binder<'a> {
-    pub checkpoint: &'a Checkpoint,
-    pub arrays: &'a [Stored],
+    path: &'a Path,
+    shards: &'a [Shard],
+    pub arrays: &'a [Array],
     pub reader: Reader<'a>,
     by_name: HashMap<&'a str, usize>,
-    roles: Vec<Role>,
+    roles: Vec<ArrayRole>,
     markers: Vec<String>,
 }
 
 impl<'a> Binder<'a> {
-    pub fn new(checkpoint: &'a Checkpoint, arrays: &'a [Stored]) -> Result<Self> {
+    pub fn new(path: &'a Path, shards: &'a [Shard], arrays: &'a [Array]) -> Result<Self> {
         let mut by_name = HashMap::with_capacity(arrays.len());
-        for (at, Stored { name, .. }) in arrays.iter().enumerate() {
+        for (at, Array { name, .. }) in arrays.iter().enumerate() {
             if by_name.insert(name.as_str(), at).is_some() {
-                return Err(Error::invalid(&checkpoint.path, format!("it holds {name} twice")));
+                return Err(Error::invalid(path, format!("it holds {name} twice")));
             }
         }
-        let (reader, roles) = (Reader::new(&checkpoint.shards), arrays.iter().map(|_| Role::Plain));
-        Ok(Self {
-            checkpoint,
-            arrays,
-            reader,
-            by_name,
-            roles: roles.collect(),
-            markers: Vec::new(),
-        })
+        let (reader, roles) =
+            (Reader::new(shards), arrays.iter().map(|_| ArrayRole::Plain).collect());
+        Ok(Self { path, shards, arrays, reader, by_name, roles, markers: Vec::new() })
+    }
+
+    /// The metadata of every shard's header.
+    pub fn metadata(&self) -> impl Iterator<Item = &'a (String, String)> + use<'a> {
+        self.shards.iter().flat_map(|shard| &shard.metadata)
     }
 
     /// Each array's role, and the names of the markers.
-    pub fn finish(self) -> (Vec<Role>, Vec<String>) {
+    pub fn finish(self) -> (Vec<ArrayRole>, Vec<String>) {
         (self.roles, self.markers)
     }
 
     pub fn unknown(&self, why: &str) -> Error {
         let problem = format!("it is quantized in a layout that we cannot read: {why}");
-        Error::invalid(&self.checkpoint.path, problem)
+        Error::invalid(self.path, problem)
     }
 
     /// The arrays that have no role yet.
-    pub fn unbound(&self) -> impl Iterator<Item = &'a Stored> {
+    pub fn unbound(&self) -> impl Iterator<Item = &'a Array> {
         let all = self.arrays.iter().zip(&self.roles);
-        all.filter_map(|(array, role)| matches!(role, Role::Plain).then_some(array))
+        all.filter_map(|(array, role)| matches!(role, ArrayRole::Plain).then_some(array))
     }
 
     /// The array of this name, unless it has a role.
-    pub fn find(&self, stem: &str, suffix: &str) -> Option<&'a Stored> {
+    pub fn find(&self, stem: &str, suffix: &str) -> Option<&'a Array> {
         let &at = self.by_name.get(&*[stem, suffix].concat())?;
-        matches!(self.roles[at], Role::Plain).then(|| &self.arrays[at])
+        matches!(self.roles[at], ArrayRole::Plain).then(|| &self.arrays[at])
     }
 
-    pub fn need(&self, stem: &str, suffix: &str) -> Result<&'a Stored, String> {
+    pub fn need(&self, stem: &str, suffix: &str) -> Result<&'a Array, String> {
         self.find(stem, suffix).ok_or_else(|| format!("{stem}{suffix} is missing"))
     }
 
-    fn assign(&mut self, array: &Stored, role: Role) {
+    fn assign(&mut self, array: &Array, role: ArrayRole) {
         self.roles[self.by_name[array.name.as_str()]] = role;
     }
 
-    pub fn take_marker(&mut self, array: &Stored) {
+    pub fn take_marker(&mut self, array: &Array) {
         self.markers.push(array.name.clone());
-        self.assign(array, Role::Part);
+        self.assign(array, ArrayRole::Part);
     }
 
     /// Gives `codes` and its scales their roles, and reads the outer scale.
-    pub fn commit(&mut self, codes: &Stored, mut scaled: Scaled) -> Result<()> {
-        self.assign(&scaled.scales, Role::Part);
+    pub fn commit(&mut self, codes: &Array, mut scaled: ScaledCodes) -> Result<()> {
+        self.assign(&scaled.scales, ArrayRole::Part);
         if let Some(outer) = &mut scaled.outer {
             outer.value = self.reader.scalar(&outer.stored)?;
-            self.assign(&outer.stored, Role::Part);
+            self.assign(&outer.stored, ArrayRole::Part);
         }
-        self.assign(codes, Role::Codes(Box::new(scaled)));
+        self.assign(codes, ArrayRole::Codes(Box::new(scaled)));
         Ok(())
     }
 
     /// Binds every array of scales that has codes beside it under one of `layouts`.
-    pub fn bind_all(&mut self, layouts: &[Layout]) -> Result<()> {
+    pub fn bind_all(&mut self, layouts: &[MakerLayout]) -> Result<()> {
         for array in self.arrays {
             let mut fits = Vec::new();
             let mut misfit = None;
@@ -105,9 +114,8 @@ impl<'a> Binder<'a> {
                 misfit.map_or(Ok(()), |why| Err(self.unknown(&why)))?;
                 continue;
             };
-            let reading = |s: &Scaled| {
-                let (Shape { rows, columns }, block) = (Shape::of(&s.axes), s.scheme.block);
-                (s.scheme.element, block.rows.min(rows), block.columns.min(columns))
+            let reading = |s: &ScaledCodes| {
+                (s.scheme.element, BlockGrid::new(Shape::of(&s.axes), s.scheme.block).block)
             };
             if fits.iter().any(|(_, other)| reading(other) != reading(&scaled)) {
                 return Err(self.unknown(&format!("{} fits several of its schemes", array.name)));
@@ -119,7 +127,7 @@ impl<'a> Binder<'a> {
     }
 
     /// Binds the one tensor at `stem`.
-    pub fn bind(&mut self, stem: &str, layout: &Layout) -> Result<()> {
+    pub fn bind(&mut self, stem: &str, layout: &MakerLayout) -> Result<()> {
         let (codes, scaled) = self.fit(stem, layout, &[]).map_err(|why| self.unknown(&why))?;
         self.commit(codes, scaled)
     }
@@ -127,7 +135,7 @@ impl<'a> Binder<'a> {
     /// The axes that compressed-tensors stores beside packed codes, or none.
     fn declared_axes(&mut self, stem: &str) -> Result<Vec<u64>> {
         let Some(shape) = self.find(stem, "_shape") else { return Ok(Vec::new()) };
-        let (Stored { name, format, .. }, len) = (shape, shape.elements());
+        let (Array { name, format, .. }, len) = (shape, shape.elements());
         if format.as_integer().is_none() || len > MAX_AXES as u64 {
             return Err(self.unknown(&format!("{name} is {format} {:?}, and no shape", shape.axes)));
         }
@@ -142,14 +150,14 @@ impl<'a> Binder<'a> {
     /// Takes what compressed-tensors stores and the values no longer depend on.
     fn take_redundant(&mut self, name: &str) -> Result<()> {
         if let Some(shape) = self.find(name, "_shape") {
-            self.assign(shape, Role::Part);
+            self.assign(shape, ArrayRole::Part);
         }
-        let small = |array: &&Stored| array.bytes() <= 16 << 20;
+        let small = |array: &&Array| array.bytes() <= 16 << 20;
         if let Some(zero_points) = self.find(name, "_zero_point").filter(small) {
             let mut bytes = Vec::new();
             self.reader.elements(zero_points, 0..zero_points.elements(), &mut bytes)?;
             if bytes.iter().all(|&byte| byte == 0) {
-                self.assign(zero_points, Role::Part);
+                self.assign(zero_points, ArrayRole::Part);
             }
         }
         Ok(())
@@ -159,11 +167,11 @@ impl<'a> Binder<'a> {
     fn fit(
         &self,
         stem: &str,
-        layout: &Layout,
+        layout: &MakerLayout,
         declared: &[u64],
-    ) -> Result<(&'a Stored, Scaled), String> {
+    ) -> Result<(&'a Array, ScaledCodes), String> {
         let codes = self.need(stem, layout.codes)?;
-        let Stored { name, format, .. } = codes;
+        let Array { name, format, .. } = codes;
         let misfit =
             || format!("{name} is {format} {:?}, which does not fit its scheme", codes.axes);
         let (container, element) = layout.packed.unwrap_or((*format, *format));
@@ -198,7 +206,7 @@ impl<'a> Binder<'a> {
             *stored = *columns;
         }
         let name = format!("{stem}{}", layout.dense);
-        let mut scaled = Scaled { padding, ..self.scales(stem, layout, scheme, name, axes)? };
+        let mut scaled = ScaledCodes { padding, ..self.scales(stem, layout, scheme, name, axes)? };
         if let ([.., rows, columns], true) = (&mut scaled.axes[..], layout.transposed) {
             std::mem::swap(rows, columns);
         }
@@ -209,13 +217,13 @@ impl<'a> Binder<'a> {
     pub fn scales(
         &self,
         stem: &str,
-        layout: &Layout,
+        layout: &MakerLayout,
         mut scheme: Scheme,
         name: String,
         axes: Vec<u64>,
-    ) -> Result<Scaled, String> {
+    ) -> Result<ScaledCodes, String> {
         let describe =
-            |array: &Stored| format!("{} is {} {:?}", array.name, array.format, array.axes);
+            |array: &Array| format!("{} is {} {:?}", array.name, array.format, array.axes);
         let mut scales = self.need(stem, layout.scales)?.clone();
         let has_format = match layout.scale_format {
             Some(Format::FLOAT8_E8M0FNU) if scales.format == Format::UINT8 => true,
@@ -243,12 +251,16 @@ impl<'a> Binder<'a> {
             if stored.elements() != 1 || stored.format.as_float().is_none() {
                 return Err(format!("{}, and not one float", describe(&stored)));
             }
-            (outer, scheme.scale) = (Some(Outer { stored, value: 1.0, divides }), Scale::Nvfp4);
+            outer = Some(OuterScale { stored, value: 1.0, divides });
+            // Our record names its kind of scale. Among other makers, two levels mean NVFP4.
+            if !scheme.has_tensor_scale() {
+                scheme.scale = Scheme::NVFP4.scale;
+            }
         } else if scales.format == Format::FLOAT8_E8M0FNU && scheme.scale == Scale::F32 {
             scheme.scale = Scale::E8m0(None);
         }
-        let Layout { flip, transposed, .. } = *layout;
-        Ok(Scaled {
+        let MakerLayout { flip, transposed, .. } = *layout;
+        Ok(ScaledCodes {
             name,
             axes,
             scheme,

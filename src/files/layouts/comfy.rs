@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{Binder, Layout, is_wide_float};
+use super::binder::Binder;
+use super::layout::{MakerLayout, is_wide_float};
 use crate::files::error::Result;
 use crate::files::json;
 use crate::spec::Block;
@@ -18,10 +19,10 @@ type Layers = HashMap<String, String>;
 
 /// Binds the marked layers, and says whether the checkpoint has any marker.
 pub(super) fn bind(binder: &mut Binder<'_>) -> Result<bool> {
-    let layout = |scales| Layout {
+    let layout = |scales| MakerLayout {
         dense: "weight",
         codes: "weight",
-        ..Layout::plain(scales, Block::TENSOR)
+        ..MakerLayout::plain(scales, Block::TENSOR)
     };
     let listed = listed(binder)?;
     let (mut marked, mut scaled_fp8) = (Layers::new(), false);
@@ -67,7 +68,7 @@ pub(super) fn bind(binder: &mut Binder<'_>) -> Result<bool> {
 /// The layers that the headers list, if they have a list.
 fn listed(binder: &Binder<'_>) -> Result<Option<Layers>> {
     let mut found = None;
-    let metadata = binder.checkpoint.shards.iter().flat_map(|shard| &shard.metadata);
+    let metadata = binder.metadata();
     for (key, text) in metadata.filter(|(key, _)| key == METADATA) {
         let Value::Object(listed) = &parse(binder, key, text.as_bytes())?["layers"] else {
             return Err(binder.unknown(&format!("{key} lists no layers")));

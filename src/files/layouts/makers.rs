@@ -4,9 +4,11 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{Binder, Layout};
+use super::binder::Binder;
+use super::layout::MakerLayout;
 use crate::files::error::Result;
-use crate::files::input::{CONFIG, Folder, MODELOPT_CONFIG};
+use crate::files::input::folder::Folder;
+use crate::files::input::names::MODELOPT_CONFIG;
 use crate::files::json;
 use crate::spec::{Block, Format};
 
@@ -18,7 +20,7 @@ const E8M0: Format = Format::FLOAT8_E8M0FNU;
 const MAX_LAYOUTS: usize = 64;
 
 /// The layouts that a folder's configs allow, if they say that it is quantized.
-pub(super) fn configured(folder: &Folder) -> Result<Option<Vec<Layout>>, String> {
+pub(super) fn configured(folder: &Folder) -> Result<Option<Vec<MakerLayout>>, String> {
     if let Some(config) = &folder.modelopt_config {
         return modelopt(config.get("quantization").unwrap_or(config)).map(Some);
     }
@@ -27,10 +29,10 @@ pub(super) fn configured(folder: &Folder) -> Result<Option<Vec<Layout>>, String>
     let layouts = match method.as_str() {
         Some("compressed-tensors") => compressed_tensors(config)?,
         Some("fp8") => fp8(config)?,
-        Some("mxfp4") => vec![Layout {
+        Some("mxfp4") => vec![MakerLayout {
             scales: "_scales",
             transposed: true,
-            ..Layout::grouped("_blocks", FP4, 32, E8M0)
+            ..MakerLayout::grouped("_blocks", FP4, 32, E8M0)
         }],
         Some("modelopt") => modelopt(config)?,
         None if config["load_in_4bit"] == true || config["load_in_8bit"] == true => {
@@ -56,10 +58,9 @@ fn quantization(config: &Value) -> Option<&Value> {
 
 /// Whether the file is one shard of a quantized model, and so may have its scales in another.
 pub(super) fn is_quantized_shard(path: &Path) -> bool {
-    let config = || json::read::<Value>(&path.with_file_name(CONFIG), json::MAX_TREE);
     path.file_name().is_some_and(|name| name.to_string_lossy().contains("-of-"))
         && (path.with_file_name(MODELOPT_CONFIG).exists()
-            || config().is_ok_and(|config| quantization(&config).is_some()))
+            || json::config_beside(path).is_some_and(|config| quantization(&config).is_some()))
 }
 
 fn extent(value: &Value) -> Option<u64> {
@@ -75,7 +76,7 @@ fn block(value: &Value) -> Option<Block> {
 }
 
 /// Adds `layout` unless it is there. Every layout is tried on every array, so there is a limit.
-fn add(layouts: &mut Vec<Layout>, layout: Layout) -> Result<(), String> {
+fn add(layouts: &mut Vec<MakerLayout>, layout: MakerLayout) -> Result<(), String> {
     if !layouts.contains(&layout) {
         layouts.push(layout);
     }
@@ -86,29 +87,30 @@ fn add(layouts: &mut Vec<Layout>, layout: Layout) -> Result<(), String> {
 }
 
 /// DeepSeek's, Qwen's and Mistral's. Despite its name, `weight_scale_inv` multiplies.
-fn fp8(config: &Value) -> Result<Vec<Layout>, String> {
-    let beside = |scales, block| Layout {
+fn fp8(config: &Value) -> Result<Vec<MakerLayout>, String> {
+    let beside = |scales, block| MakerLayout {
         dense: ".weight",
         codes: ".weight",
-        ..Layout::plain(scales, block)
+        ..MakerLayout::plain(scales, block)
     };
     let size = &config["weight_block_size"];
     if size.is_null() {
-        let [scale, inverse] = ["_scale", "_scale_inv"].map(|s| Layout::plain(s, Block::TENSOR));
+        let [scale, inverse] =
+            ["_scale", "_scale_inv"].map(|s| MakerLayout::plain(s, Block::TENSOR));
         return Ok(vec![scale, inverse, beside(".qscale_weight", Block::TENSOR)]);
     }
     let block = block(size).ok_or_else(|| format!("its weight_block_size is {size}"))?;
-    let variants = |floats: Layout| {
-        let powers = Layout { scale_format: Some(E8M0), ..floats };
+    let variants = |floats: MakerLayout| {
+        let powers = MakerLayout { scale_format: Some(E8M0), ..floats };
         // DeepSeek V4's experts are MXFP4, in bytes that it calls int8.
         let experts =
-            Layout { packed: Some((Format::INT8, FP4)), block: Block::new(1, 32), ..powers };
+            MakerLayout { packed: Some((Format::INT8, FP4)), block: Block::new(1, 32), ..powers };
         [floats, powers, experts]
     };
-    Ok([Layout::plain("_scale_inv", block), beside(".scale", block)].map(variants).concat())
+    Ok([MakerLayout::plain("_scale_inv", block), beside(".scale", block)].map(variants).concat())
 }
 
-fn compressed_tensors(config: &Value) -> Result<Vec<Layout>, String> {
+fn compressed_tensors(config: &Value) -> Result<Vec<MakerLayout>, String> {
     if config["transform_config"].as_object().is_some_and(|transforms| !transforms.is_empty()) {
         return Err("its weights are rotated by a transform_config".into());
     }
@@ -134,7 +136,7 @@ fn compressed_tensors(config: &Value) -> Result<Vec<Layout>, String> {
     Ok(layouts)
 }
 
-fn group_layout(format: &str, weights: &Value) -> Option<Layout> {
+fn group_layout(format: &str, weights: &Value) -> Option<MakerLayout> {
     let block = match weights["strategy"].as_str()? {
         "tensor" => Block::TENSOR,
         "channel" => Block::ROW,
@@ -142,10 +144,12 @@ fn group_layout(format: &str, weights: &Value) -> Option<Layout> {
         "block" => block(&weights["block_structure"])?,
         _ => return None,
     };
-    let plain = Layout::plain("_scale", block);
-    let packed =
-        |element, scales| Layout { block, ..Layout::grouped("_packed", element, 1, scales) };
-    let offset = |element, flip| Layout {
+    let plain = MakerLayout::plain("_scale", block);
+    let packed = |element, scales| MakerLayout {
+        block,
+        ..MakerLayout::grouped("_packed", element, 1, scales)
+    };
+    let offset = |element, flip| MakerLayout {
         codes: "_packed",
         packed: Some((Format::INT32, element)),
         flip,
@@ -153,11 +157,11 @@ fn group_layout(format: &str, weights: &Value) -> Option<Layout> {
     };
     Some(match (format, weights["num_bits"].as_u64()?) {
         ("float-quantized" | "int-quantized" | "naive-quantized", _) => plain,
-        ("mxfp8-quantized", 8) => Layout { scale_format: Some(E8M0), ..plain },
+        ("mxfp8-quantized", 8) => MakerLayout { scale_format: Some(E8M0), ..plain },
         ("mxfp6-pack-quantized", 6) => packed(Format::FLOAT6_E2M3FN, E8M0),
         ("mxfp4-pack-quantized", 4) => packed(FP4, E8M0),
         ("nvfp4-pack-quantized", 4) => {
-            Layout { outer: Some(("_global_scale", true)), ..packed(FP4, FP8) }
+            MakerLayout { outer: Some(("_global_scale", true)), ..packed(FP4, FP8) }
         }
         ("pack-quantized", 4) if weights["type"] == "int" => offset(Format::INT4, 0x88),
         ("pack-quantized", 8) if weights["type"] == "int" => offset(Format::INT8, 0x80),
@@ -165,7 +169,7 @@ fn group_layout(format: &str, weights: &Value) -> Option<Layout> {
     })
 }
 
-fn modelopt(config: &Value) -> Result<Vec<Layout>, String> {
+fn modelopt(config: &Value) -> Result<Vec<MakerLayout>, String> {
     let groups: Vec<_> = match config["quantized_layers"].as_object() {
         Some(layers) if config["quant_algo"] == "MIXED_PRECISION" => layers.values().collect(),
         _ => vec![config],
@@ -174,13 +178,14 @@ fn modelopt(config: &Value) -> Result<Vec<Layout>, String> {
     for group in groups {
         let (algorithm, size) = (&group["quant_algo"], extent(&group["group_size"]).unwrap_or(16));
         let layout = match algorithm.as_str() {
-            Some("NVFP4" | "W4A16_NVFP4") => {
-                Layout { outer: Some(("_scale_2", false)), ..Layout::grouped("", FP4, size, FP8) }
-            }
+            Some("NVFP4" | "W4A16_NVFP4") => MakerLayout {
+                outer: Some(("_scale_2", false)),
+                ..MakerLayout::grouped("", FP4, size, FP8)
+            },
             // Only the KV cache is quantized.
             None if algorithm.is_null() && !group["kv_cache_quant_algo"].is_null() => continue,
-            Some("FP8") => Layout::plain("_scale", Block::TENSOR),
-            Some("FP8_PER_CHANNEL_PER_TOKEN") => Layout::plain("_scale", Block::ROW),
+            Some("FP8") => MakerLayout::plain("_scale", Block::TENSOR),
+            Some("FP8_PER_CHANNEL_PER_TOKEN") => MakerLayout::plain("_scale", Block::ROW),
             _ => return Err(format!("its ModelOpt quant_algo is {algorithm}")),
         };
         add(&mut layouts, layout)?;
@@ -191,7 +196,7 @@ fn modelopt(config: &Value) -> Result<Vec<Layout>, String> {
 /// Fails on ModelOpt's NVFP4 as exported for single-file runtimes, which may pad it and tile its
 /// scales. Names and shapes stay the same, and only the key in the header tells of that export.
 pub(super) fn refuse_tiled(binder: &Binder<'_>) -> Result<()> {
-    let mut metadata = binder.checkpoint.shards.iter().flat_map(|shard| &shard.metadata);
+    let mut metadata = binder.metadata();
     let is_exported = metadata.any(|(key, _)| key == MODELOPT_METADATA);
     match binder.unbound().find(|array| is_exported && array.name.ends_with("weight_scale_2")) {
         Some(array) => Err(binder.unknown(&format!(

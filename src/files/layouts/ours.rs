@@ -1,19 +1,22 @@
 //! The layout that we write: compressed-tensors' arrays, and a record of them in the header.
 
-use super::{Binder, Layout};
+use super::binder::Binder;
+use super::layout::MakerLayout;
+use crate::files::array::{self, Array};
 use crate::files::error::Result;
-use crate::files::json::{Axes, Entries, push_json};
+use crate::files::json::{Axes, Entries, ONLY_STRING_KEYS, Object};
 use crate::files::safetensors;
-use crate::files::stored::{self, Stored};
-use crate::spec::{Block, Format, Scale, Scheme, Shape};
+use crate::files::tensor::ScaledCodes;
+use crate::spec::{Block, Format, ScaleStorage, Scheme, Shape};
 
 /// The key of our record in a header's metadata.
 pub const KEY: &str = "narrowcast";
 const VERSION: u64 = 1;
 
-#[derive(serde::Deserialize)]
-struct Record {
-    tensors: Entries<Recorded<Axes>>,
+#[derive(serde::Deserialize, serde::Serialize)]
+struct Record<Tensors> {
+    version: u64,
+    tensors: Tensors,
 }
 
 #[derive(serde::Deserialize, serde::Serialize)]
@@ -22,13 +25,13 @@ struct Recorded<Shape> {
     shape: Shape,
 }
 
-fn layout(scheme: Scheme) -> Layout {
+fn layout(scheme: Scheme) -> MakerLayout {
     let has_dtype = scheme.element.bits() == 8 && safetensors::dtype(scheme.element).is_some();
-    Layout {
+    MakerLayout {
         codes: if has_dtype { "" } else { "_packed" },
-        outer: (scheme.scale == Scale::Nvfp4).then_some(("_global_scale", true)),
+        outer: scheme.has_tensor_scale().then_some(("_global_scale", true)),
         scale_format: Some(scheme.scale.format()),
-        ..Layout::plain("_scale", scheme.block)
+        ..MakerLayout::plain("_scale", scheme.block)
     }
 }
 
@@ -38,9 +41,9 @@ pub fn stores_like(a: Scheme, b: Scheme) -> bool {
 }
 
 /// The arrays that hold a quantized tensor: codes, scales and, for NVFP4, the global scale.
-pub fn arrays(name: &str, axes: &[u64], scheme: Scheme) -> Vec<Stored> {
+pub fn arrays(name: &str, axes: &[u64], scheme: Scheme) -> Vec<Array> {
     let (layout, shape) = (layout(scheme), Shape::of(axes));
-    let array = |suffix: &str, format, axes| Stored::new([name, suffix].concat(), format, axes);
+    let array = |suffix: &str, format, axes| Array::new([name, suffix].concat(), format, axes);
     let keeps_rows = stores_like(scheme, Scheme::MXFP4) || stores_like(scheme, Scheme::NVFP4);
     let (format, axes) = match axes {
         _ if layout.codes.is_empty() => (scheme.element, axes.to_vec()),
@@ -50,8 +53,10 @@ pub fn arrays(name: &str, axes: &[u64], scheme: Scheme) -> Vec<Stored> {
         _ => (Format::UINT8, vec![scheme.element.bytes_for(shape.elements())]),
     };
     // Loaders would convert the value of an F8_E8M0 to their uint8, and not take its bits.
-    let scale_format =
-        if scheme.mx_rule().is_some() { Format::UINT8 } else { scheme.scale.format() };
+    let scale_format = match scheme.recipe().storage {
+        ScaleStorage::E8m0 => Format::UINT8,
+        storage @ (ScaleStorage::Float32 | ScaleStorage::E4m3) => storage.format(),
+    };
     let Shape { rows, columns } = scheme.scales_shape(shape);
     let scale_axes =
         if scheme.block == Block::TENSOR { vec![rows * columns] } else { vec![rows, columns] };
@@ -66,16 +71,14 @@ pub fn arrays(name: &str, axes: &[u64], scheme: Scheme) -> Vec<Stored> {
 
 /// The metadata that describes these quantized tensors, if there are any.
 pub fn record<'a>(
-    tensors: impl Iterator<Item = (&'a str, &'a [u64], Scheme)>,
+    tensors: impl Iterator<Item = (&'a str, &'a [u64], Scheme)> + Clone,
 ) -> Option<(String, String)> {
-    let mut text = format!(r#"{{"version":{VERSION},"tensors":{{"#).into_bytes();
-    for (name, shape, scheme) in tensors {
-        push_json(&mut text, name, b':');
-        push_json(&mut text, &Recorded { scheme: scheme.to_string(), shape }, b',');
-    }
-    text.pop_if(|last| *last == b',')?;
-    text.extend(b"}}");
-    Some((KEY.to_owned(), String::from_utf8(text).ok()?))
+    tensors.clone().next()?;
+    let entry = |(name, shape, scheme): (_, _, Scheme)| {
+        (name, Recorded { scheme: scheme.to_string(), shape })
+    };
+    let record = Record { version: VERSION, tensors: Object(tensors.map(entry)) };
+    Some((KEY.to_owned(), serde_json::to_string(&record).expect(ONLY_STRING_KEYS)))
 }
 
 /// Binds the tensors that the headers' records describe, and says whether there are any.
@@ -84,7 +87,7 @@ pub(super) fn bind(binder: &mut Binder<'_>) -> Result<bool> {
     struct Versioned {
         version: u64,
     }
-    let metadata = binder.checkpoint.shards.iter().flat_map(|shard| &shard.metadata);
+    let metadata = binder.metadata();
     // Parsing a scheme takes far longer than the rest, and most tensors share one.
     let mut last = (String::new(), Scheme::FP8_ROW);
     for (_, text) in metadata.filter(|(key, _)| key == KEY) {
@@ -93,7 +96,8 @@ pub(super) fn bind(binder: &mut Binder<'_>) -> Result<bool> {
         if version != VERSION {
             return Err(binder.unknown(&format!("its layout version is {version}, not {VERSION}")));
         }
-        let Record { tensors } = serde_json::from_str(text).map_err(malformed)?;
+        let Record::<Entries<Recorded<Axes>>> { tensors, .. } =
+            serde_json::from_str(text).map_err(malformed)?;
         for (name, Recorded { scheme, shape: Axes(axes) }) in tensors.0 {
             if scheme != last.0 || scheme.is_empty() {
                 let parsed = scheme.parse().map_err(|e| binder.unknown(&format!("{name}: {e}")))?;
@@ -109,14 +113,14 @@ fn bind_one(binder: &mut Binder<'_>, name: String, axes: Vec<u64>, scheme: Schem
     let fit = || {
         let layout = layout(scheme);
         let codes = binder.need(&name, layout.codes)?;
-        let wanted = stored::elements(&axes).map(|_| arrays(&name, &axes, scheme).swap_remove(0));
+        let wanted = array::elements(&axes).map(|_| arrays(&name, &axes, scheme).swap_remove(0));
         if wanted.is_none_or(|wanted| (wanted.format, &wanted.axes) != (codes.format, &codes.axes))
         {
-            let Stored { name, format, axes: found, .. } = codes;
+            let Array { name, format, axes: found, .. } = codes;
             return Err(format!("{name} is {format} {found:?}, which is not {axes:?} in {scheme}"));
         }
         Ok((codes, binder.scales(&name, &layout, scheme, name.clone(), axes)?))
     };
     let (codes, scaled) = fit().map_err(|why: String| binder.unknown(&why))?;
-    binder.commit(codes, super::Scaled { recorded: true, ..scaled })
+    binder.commit(codes, ScaledCodes { recorded: true, ..scaled })
 }

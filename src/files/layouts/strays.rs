@@ -1,8 +1,8 @@
 //! Arrays that look like parts of a quantized tensor, and that no known layout explains.
 
-use super::Binder;
+use super::binder::Binder;
+use crate::files::array::Array;
 use crate::files::error::Result;
-use crate::files::stored::{Kind, Stored};
 use crate::spec::Format;
 
 /// Endings that only quantizers use: those we read, GPTQ, AWQ, bitsandbytes, HQQ, torchao, quanto.
@@ -51,7 +51,7 @@ const ACTIVATION_SCALES: &[&str] = &[
 
 /// Whether `array` calibrates a quantized model's activations or KV cache. In a model that is not
 /// `quantized`, a vector of such a name is a weight.
-pub fn is_activation_scale(array: &Stored, quantized: bool) -> bool {
+pub fn is_activation_scale(array: &Array, quantized: bool) -> bool {
     let last = array.name.rsplit('.').next().unwrap_or_default();
     // Stacked experts have no layer of their own, so their scales are `down_proj_input_scale`.
     let of_experts = last.rsplit_once("_proj_").map_or(last, |(_, rest)| rest);
@@ -70,15 +70,15 @@ fn could_be_codes(format: Format) -> bool {
 }
 
 /// Whether `array` has a scale's name or format, and codes under a name that shares its stem.
-fn scales_codes(binder: &Binder<'_>, array: &Stored) -> bool {
-    let Stored { name, format, .. } = array;
+fn scales_codes(binder: &Binder<'_>, array: &Array) -> bool {
+    let Array { name, format, .. } = array;
     let last = name.rfind('.').map_or(0, |dot| dot + 1);
     let words = name[last..].to_ascii_lowercase();
     if *format != Format::FLOAT8_E8M0FNU && !SCALES.iter().any(|word| words.contains(word)) {
         return false;
     }
     // A plain cast to fp8 takes `x.scale` along with `x.weight`, and leaves `x.input_scale`.
-    let is_scaled = |codes: &Stored| {
+    let is_scaled = |codes: &Array| {
         could_be_codes(codes.format) && (codes.format != *format || format.as_float().is_none())
     };
     let layer = (!is_activation_scale(array, false)).then(|| &name[..last.saturating_sub(1)]);
@@ -92,13 +92,13 @@ fn scales_codes(binder: &Binder<'_>, array: &Stored) -> bool {
 }
 
 /// Fails on the first stray. `configured` says that a config promises scales for all codes.
-pub(super) fn refuse(binder: &Binder<'_>, configured: bool) -> Result<()> {
-    let hint = match binder.checkpoint.kind {
-        Kind::Folder => "",
-        _ => "; if the file is part of a model, give its folder, whose config may say",
+pub(super) fn refuse(binder: &Binder<'_>, configured: bool, is_folder: bool) -> Result<()> {
+    let hint = match is_folder {
+        true => "",
+        false => "; if the file is part of a model, give its folder, whose config may say",
     };
     for array in binder.unbound() {
-        let Stored { name, format, .. } = array;
+        let Array { name, format, .. } = array;
         if scales_codes(binder, array) || PARTS.iter().any(|ending| name.ends_with(ending)) {
             return Err(binder.unknown(&format!("nothing says how {name} is to be applied{hint}")));
         }

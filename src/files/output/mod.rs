@@ -1,7 +1,5 @@
 //! Running a plan: the output is built beside its place, flushed, and renamed into it.
 
-mod destination;
-mod manifest;
 mod privacy;
 mod shard;
 mod staging;
@@ -12,19 +10,21 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use destination::Destination;
-pub use manifest::MANIFEST;
-use manifest::{Checksum, Manifest};
-use shard::Converter;
-use staging::{Staging, sync_folder, write_synced};
-
+use super::array::Kind;
+use super::destination::{self, Destination};
 use super::error::{Context, Error, Result};
-use super::input::{is_weights, stamp};
-use super::stored::Kind;
-use super::stream::Pipeline;
-use super::{Options, Plan, Progress, json};
+use super::input::names::is_weights;
+use super::input::shard::stamp;
+use super::json;
+use super::manifest::{self, Checksum, MANIFEST, Manifest};
+use super::plan::model::Plan;
+use super::plan::options::Options;
+use super::plan::step::Step;
+use super::stream::pipeline::{Pipeline, Progress};
 use crate::run::Device;
 use crate::spec::Losses;
+use shard::Converter;
+use staging::{Staging, sync_folder, write_synced};
 
 /// What a conversion did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -97,8 +97,7 @@ impl Plan<'_> {
         device: &Device,
         progress: &dyn Progress,
     ) -> Result<Report> {
-        let elements =
-            |steps: &[super::Step<'_>]| steps.iter().map(|step| step.tensor.elements()).sum();
+        let elements = |steps: &[Step<'_>]| steps.iter().map(|step| step.tensor.elements()).sum();
         progress.begin(elements(&self.steps));
         let (root, shown) = (staging.output(), &self.destination.shown);
         let (mut report, mut manifest) = (Report::default(), Manifest::default());
@@ -145,7 +144,7 @@ impl Plan<'_> {
         let mut write = |name: &Path, source: &mut dyn io::Read| {
             let to = root.join(name);
             to.parent().map_or(Ok(()), fs::create_dir_all)?;
-            // Not `fs::copy`, which would keep a cache's read-only permissions.
+            // `fs::copy` would keep a cache's read-only permissions.
             let mut file = File::create(&to)?;
             io::copy(source, &mut file).and_then(|_| file.sync_all())?;
             manifest.files.insert(manifest::key(name), Checksum::of_file(&to)?);
@@ -164,7 +163,7 @@ impl Plan<'_> {
                 write(&name, &mut text.as_bytes()).writing(&shown.join(&name))?;
             }
         }
-        let text = json::pretty(&serde_json::json!(manifest));
+        let text = json::pretty(&manifest);
         write_synced(&root.join(MANIFEST), text.as_bytes()).writing(&shown.join(MANIFEST))?;
         let folders = manifest.files.keys().flat_map(|name| Path::new(name).ancestors().skip(1));
         BTreeSet::from_iter(folders).iter().for_each(|folder| sync_folder(&root.join(folder)));

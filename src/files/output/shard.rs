@@ -3,15 +3,20 @@
 use std::collections::HashMap;
 use std::{path::Path, ptr};
 
-use super::manifest::Checksum;
 use super::writer::{OutputFile, Writer};
 use crate::files::error::{Context, Error, Result};
+use crate::files::manifest::Checksum;
+use crate::files::message::{Message, Setting, message};
 use crate::files::plan::linear::fused_group;
-use crate::files::plan::quantization::Storage;
-use crate::files::plan::{Adjustment, OutputShard};
-use crate::files::stream::{Maxima, Piece, Pipeline, Survey, Worker, larger, survey};
-use crate::files::{Action, Plan, Step, Tensor};
-use crate::spec::{Block, Cast, Format, Losses, Overflow, Scale, Target};
+use crate::files::plan::model::{OutputShard, Plan};
+use crate::files::plan::step::{Action, Adjustment, Step};
+use crate::files::plan::storage::Storage;
+use crate::files::stream::maxima::{Survey, larger, survey};
+use crate::files::stream::pipeline::Pipeline;
+use crate::files::stream::slabs::Slab;
+use crate::files::stream::worker::{Maxima, Worker};
+use crate::files::tensor::Tensor;
+use crate::spec::{Block, Cast, Format, Losses, Overflow, Target};
 
 pub struct Converter<'a> {
     plan: &'a Plan<'a>,
@@ -28,7 +33,7 @@ const UNIT_AMAX: f32 = 6.0 * 448.0;
 /// The group that the step shares its tensor's scale with. vLLM keeps one for a fused matrix.
 fn sharing<'a>(step: &Step<'a>) -> Option<(&'a str, usize)> {
     let scheme = step.scaled_by()?;
-    let has_one = scheme.scale == Scale::Nvfp4 || Storage::of(scheme) == Some(Storage::Fp8Tensor);
+    let has_one = scheme.has_tensor_scale() || Storage::of(scheme) == Some(Storage::Fp8Tensor);
     fused_group(step.tensor).filter(|_| has_one)
 }
 
@@ -49,28 +54,28 @@ impl<'a> Converter<'a> {
         let (steps, shown) = (&plan.steps[shard.steps.clone()], &plan.destination.shown);
         let file = OutputFile::create(path, &shard.header, shard.size).writing(shown)?;
         let maxima = self.maxima(steps)?;
-        let pieces = steps.iter().enumerate().flat_map(|(at, step)| {
+        let slabs = steps.iter().enumerate().flat_map(|(at, step)| {
             let kept = step.tensor.scaled.as_ref().filter(|_| step.action == Action::Copy);
             let scheme = step.scaled_by().or(kept.map(|scaled| scaled.scheme));
             let block = scheme.map_or(Block::new(1, 1), |scheme| scheme.block);
-            pipeline.cut(step.tensor, block).pieces().map(move |piece| (at, piece))
+            pipeline.cut(step.tensor, block).slabs().map(move |slab| (at, slab))
         });
         let state = || Ok((pipeline.worker(), file.writer().writing(shown)?));
-        let work = |(worker, writer): &mut (Worker<'_>, Writer<'_>), batch: Vec<(usize, Piece)>| {
+        let work = |(worker, writer): &mut (Worker<'_>, Writer<'_>), batch: Vec<(usize, Slab)>| {
             let mut losses = Vec::with_capacity(batch.len());
-            for &(at, piece) in &batch {
-                losses.push((at, transform(worker, &steps[at], piece, &maxima[at])?));
-                store(worker, writer, &steps[at], piece).writing(shown)?;
+            for &(at, slab) in &batch {
+                losses.push((at, transform(worker, &steps[at], slab, &maxima[at])?));
+                store(worker, writer, &steps[at], slab).writing(shown)?;
             }
             writer.flush().writing(shown)?;
-            pipeline.progress.advance(batch.iter().map(|(_, piece)| piece.len()).sum());
+            pipeline.progress.advance(batch.iter().map(|(_, slab)| slab.len()).sum());
             Ok(losses)
         };
         let mut losses = vec![Losses::default(); steps.len()];
         let collect = |batch: Vec<_>| batch.into_iter().for_each(|(at, lost)| losses[at] += lost);
-        pipeline.run(pipeline.batches(pieces), state, work, collect)?;
+        pipeline.run(pipeline.batches(slabs), state, work, collect)?;
         for (step, &lost) in steps.iter().zip(&losses) {
-            plan.check_erasure(pipeline, step, lost)?;
+            plan.cast_guard().check_erasure(pipeline, step, lost)?;
         }
         Ok((losses, file.finish().writing(shown)?))
     }
@@ -109,7 +114,7 @@ impl<'a> Converter<'a> {
                 _ if step.adjustment == Some(Adjustment::UnitGlobalScale) => {
                     Maxima { tensor: UNIT_AMAX, ..own }
                 }
-                (Some(amax), Some(scheme)) if scheme.scale != Scale::Nvfp4 => {
+                (Some(amax), Some(scheme)) if !scheme.has_tensor_scale() => {
                     Maxima { tensor: amax, blocks: vec![amax] }
                 }
                 _ => Maxima { tensor: shared.unwrap_or(own.tensor), ..own },
@@ -119,36 +124,39 @@ impl<'a> Converter<'a> {
     }
 }
 
-/// Reads a piece, and leaves in the worker what is to be written.
+/// Reads a slab, and leaves in the worker what is to be written.
 fn transform(
     worker: &mut Worker<'_>,
     step: &Step<'_>,
-    piece: Piece,
+    slab: Slab,
     maxima: &Maxima,
 ) -> Result<Losses> {
     let tensor = step.tensor;
     if let (Action::Copy, Some(scaled)) = (step.action, &tensor.scaled) {
         let (Worker { reader, quantized, .. }, scheme) = (worker, scaled.scheme);
-        reader.codes(&tensor.data, scheme.element.bits(), piece.range(), &mut quantized.codes)?;
-        reader.elements(&scaled.scales, piece.scales(scheme), &mut quantized.scales)?;
+        reader.codes(&tensor.data, scheme.element.bits(), slab.range(), &mut quantized.codes)?;
+        reader.elements(&scaled.scales, slab.scales(scheme), &mut quantized.scales)?;
         return Ok(Losses::default());
     }
-    let read = worker.load(tensor, piece)?;
+    let read = worker.load(tensor, slab)?;
     let policy = match step.action {
         Action::Cast(cast) | Action::Round(Target::Cast(cast), _) => cast.overflow,
         _ => None,
     };
     if read.overflowed > 0 && policy.is_none_or(|policy| policy == Overflow::Error) {
         let at = worker.values.floats().position(|value| value.abs() == f32::MAX).unwrap_or(0);
-        let problem = format!(
-            "element {}, times its scale, is beyond float32; --overflow saturate, with a format \
-             for --to, keeps the largest value",
-            piece.start() + at as u64
-        );
-        return Err(Error::Value { tensor: tensor.name().to_owned(), problem });
+        let index = slab.start() + at as u64;
+        let problem = message![
+            format!("element {index}, times its scale, is beyond float32; "),
+            Setting::Overflow.with("saturate"),
+            ", with a format for ",
+            Setting::Target,
+            ", keeps the largest value"
+        ];
+        return Err(Error::Value { tensor: tensor.name().to_owned(), index, problem });
     }
     let strict =
-        |cast: Cast| cast.overflow(policy.unwrap_or(Overflow::Error)).first_index(piece.start());
+        |cast: Cast| cast.overflow(policy.unwrap_or(Overflow::Error)).first_index(slab.start());
     let failed = |error| explain(step, error);
     let lost = match step.action {
         Action::Copy => Losses::default(),
@@ -158,9 +166,9 @@ fn transform(
         Action::Cast(cast) => worker.cast(strict(cast)).map_err(failed)?,
         Action::Round(Target::Cast(cast), _) => worker.round_trip(strict(cast)).map_err(failed)?,
         Action::Quantize(scheme) | Action::Round(Target::Scheme(scheme), _) => {
-            let mut lost = worker.quantize(scheme, piece, maxima).map_err(failed)?;
+            let mut lost = worker.quantize(scheme, slab, maxima).map_err(failed)?;
             if lost.nan > 0 {
-                refuse_non_finite(worker, tensor, piece)?;
+                refuse_non_finite(worker, tensor, slab)?;
             }
             if matches!(step.action, Action::Round(..)) {
                 lost += worker.read_back().map_err(failed)?;
@@ -172,7 +180,7 @@ fn transform(
         Action::Round(_, format) if format != worker.values.format => {
             let cast = Cast::to(format)
                 .overflow(policy.filter(|p| p.applies_to(format)).unwrap_or(Overflow::Error));
-            worker.cast(cast.first_index(piece.start()))
+            worker.cast(cast.first_index(slab.start()))
         }
         _ => Ok(Losses::default()),
     };
@@ -188,26 +196,26 @@ fn store(
     worker: &Worker<'_>,
     writer: &mut Writer<'_>,
     step: &Step<'_>,
-    piece: Piece,
+    slab: Slab,
 ) -> std::io::Result<()> {
     let (Some(scheme), [codes, scales, global @ ..]) = (step.scheme(), &step.arrays[..]) else {
         let array = &step.arrays[0];
         return writer.write(
             array,
             array.format.storage_bits(),
-            piece.range(),
+            slab.range(),
             &worker.values.bytes,
         );
     };
     let quantized = &worker.quantized;
-    writer.write(codes, scheme.element.bits(), piece.range(), &quantized.codes)?;
-    if piece.starts_block(scheme.block) {
+    writer.write(codes, scheme.element.bits(), slab.range(), &quantized.codes)?;
+    if slab.starts_block(scheme.block) {
         let repeated = (step.adjustment == Some(Adjustment::RepeatedScale))
-            .then(|| quantized.scales.repeat(piece.shape.rows as usize));
+            .then(|| quantized.scales.repeat(slab.shape.rows as usize));
         let bytes = repeated.as_ref().unwrap_or(&quantized.scales);
-        writer.write(scales, scales.format.bits(), piece.scales(scheme), bytes)?;
+        writer.write(scales, scales.format.bits(), slab.scales(scheme), bytes)?;
     }
-    if let ([global], 0) = (global, piece.start()) {
+    if let ([global], 0) = (global, slab.start()) {
         let kept = step.tensor.scaled.as_ref().filter(|_| step.action == Action::Copy);
         let value = kept
             .and_then(|scaled| scaled.outer.as_ref())
@@ -217,34 +225,38 @@ fn store(
     Ok(())
 }
 
-fn refuse_non_finite(worker: &mut Worker<'_>, tensor: &Tensor, piece: Piece) -> Result<()> {
+fn refuse_non_finite(worker: &mut Worker<'_>, tensor: &Tensor, slab: Slab) -> Result<()> {
     let found =
         worker.first_non_finite().map_err(|cause| Error::conversion(tensor.name(), cause))?;
     let (at, value) = found.unwrap_or((0, f32::NAN));
-    let problem = format!(
-        "element {} is {value} in float32, and would turn all that shares its scale into NaN; \
-         leave the tensor out with --exclude, or repair it first (a cast with --overflow clamp \
-         removes infinities)",
-        piece.start() + at
-    );
-    Err(Error::Value { tensor: tensor.name().to_owned(), problem })
+    let index = slab.start() + at;
+    let problem = message![
+        format!(
+            "element {index} is {value} in float32, and would turn all that shares \
+                 its scale into NaN; leave the tensor out with "
+        ),
+        Setting::Exclude,
+        ", or repair it first (a cast with ",
+        Setting::Overflow.with("clamp"),
+        " removes infinities)"
+    ];
+    Err(Error::Value { tensor: tensor.name().to_owned(), index, problem })
 }
 
 /// Adds the cause and the ways out to an element that has no result.
 fn explain(step: &Step<'_>, error: crate::spec::Error) -> Error {
     let tensor = step.tensor.name();
-    let crate::spec::Error::NoResult { index, value, to, .. } = &error else {
+    let crate::spec::Error::NoResult { index, ref value, number, via, to } = error else {
         return Error::conversion(tensor, error);
     };
-    let other = "choose another format, or leave the tensor out with --exclude";
-    // After a comma comes what the value was rounded to, if it failed on the way back.
-    let (own_value, rounded) = value.split_once(',').unwrap_or((value, ""));
-    let Some(number) = own_value.parse::<f64>().ok().filter(|number| !number.is_nan()) else {
-        return Error::Value { tensor: tensor.to_owned(), problem: format!("{error}; {other}") };
-    };
+    let other = message!["choose another format, or leave the tensor out with ", Setting::Exclude];
+    if number.is_nan() {
+        let problem = message![format!("{error}; "), other];
+        return Error::Value { tensor: tensor.to_owned(), index, problem };
+    }
     let overflows = format!("overflows {to}");
     let (cause, policies) = match to.as_float() {
-        _ if !rounded.is_empty() => (format!("{overflows} on the way back"), "saturate"),
+        _ if via.is_some() => (format!("{overflows} on the way back"), "saturate"),
         Some(float) if number < 0.0 && !float.is_signed() => {
             (format!("is negative, and {to} has no sign"), "nan")
         }
@@ -253,13 +265,11 @@ fn explain(step: &Step<'_>, error: crate::spec::Error) -> Error {
         Some(_) => (overflows, "saturate, clamp, nan or ieee"),
         None => (overflows, "saturate or wrap"),
     };
-    let scheme = match to.bits() <= 8 && number.is_finite() && rounded.is_empty() {
+    let scheme = match to.bits() <= 8 && number.is_finite() && via.is_none() {
         true => ", scale it with a scheme such as fp8-row",
         false => "",
     };
-    let problem = format!(
-        "element {index}, {value}, {cause}; accept that with --overflow {policies}{scheme}, \
-         {other}"
-    );
-    Error::Value { tensor: tensor.to_owned(), problem }
+    let what = format!("element {index}, {value}, {cause}; accept that with ");
+    let problem = message![what, Setting::Overflow.with(policies), scheme, ", ", other];
+    Error::Value { tensor: tensor.to_owned(), index, problem }
 }

@@ -4,16 +4,17 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::destination::{Destination, names_in};
-use super::manifest::{Checksum, MANIFEST};
 use super::privacy;
+use crate::files::array::Kind;
+use crate::files::destination::{Destination, names_in};
 use crate::files::error::{Context, Error, Result};
-use crate::files::input::{is_weights, stamp};
-use crate::files::stored::Kind;
+use crate::files::input::names::is_weights;
+use crate::files::input::shard::stamp;
+use crate::files::manifest::{Checksum, MANIFEST};
 use crate::spec::Losses;
 
 const LOCK: &str = "narrowcast.lock";
-/// Says which input and options the finished shards were made from.
+/// This file says which input and options the finished shards were made from.
 const IDENTITY: &str = "identity";
 const NEW: &str = "new";
 const OLD: &str = "old";
@@ -23,7 +24,7 @@ type Receipt = (String, Checksum, Vec<[u64; 3]>);
 
 pub struct Staging<'a> {
     destination: &'a Destination,
-    /// Held until the process ends, however it does.
+    /// The system releases this lock when the process ends, even in a crash.
     lock: File,
     /// Whether it holds a finished shard.
     pub resumable: bool,
@@ -60,7 +61,7 @@ impl<'a> Staging<'a> {
                     && (path.join(LOCK).is_file()
                         || fs::read_dir(path).reading(path)?.count() == 0);
                 if !is_ours {
-                    return Err(Error::Refused(format!("{} is in the way", path.display())));
+                    return Err(Error::refused(format!("{} is in the way", path.display())));
                 }
             }
             created => created.writing(shown)?,
@@ -73,7 +74,7 @@ impl<'a> Staging<'a> {
             .writing(shown)?;
         // Some network file systems have no locks, which is no reason to refuse them.
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            return Err(Error::Refused(format!("another run is writing {}", shown.display())));
+            return Err(Error::refused(format!("another run is writing {}", shown.display())));
         }
         let staging = Self { destination, lock, resumable: false };
         match staging.prepare(identity) {
@@ -122,7 +123,7 @@ impl<'a> Staging<'a> {
         Ok(())
     }
 
-    /// The losses and checksum of shard `number`, if an earlier run finished it and nothing has touched it.
+    /// The losses and checksum of shard `number`, if an earlier run finished it and it is intact.
     pub fn finished(
         &mut self,
         number: usize,

@@ -7,14 +7,15 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-use super::manifest::{Checksum, RunningChecksum};
-use crate::files::stored::Stored;
+use crate::files::array::Array;
+use crate::files::manifest::{Checksum, RunningChecksum};
+use crate::spec::packing;
 
 /// A new file of its final size.
 pub struct OutputFile<'a> {
     path: &'a Path,
     file: File,
-    /// Held while changing a byte that two pieces share.
+    /// A thread holds this while it changes a byte that two slabs share.
     seams: Mutex<()>,
     written: AtomicU64,
     checksum: RunningChecksum,
@@ -60,15 +61,6 @@ fn start_writeback(file: &File) {
     let _ = file;
 }
 
-/// Packed codes, one to a byte, padded to a multiple of eight.
-fn spread(codes: &[u8], bits: u32) -> Vec<u8> {
-    let eights = codes.chunks(bits as usize).map(|bytes| {
-        let word = bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
-        std::array::from_fn(|at| (word >> (at as u32 * bits)) as u8 & ((1 << bits) - 1))
-    });
-    eights.collect::<Vec<[u8; 8]>>().into_flattened()
-}
-
 pub struct Writer<'a> {
     output: &'a OutputFile<'a>,
     file: File,
@@ -81,17 +73,14 @@ impl Writer<'_> {
     /// The checksum needs each to be written just once.
     pub fn write(
         &mut self,
-        array: &Stored,
+        array: &Array,
         bits: u32,
         range: Range<u64>,
         codes: &[u8],
     ) -> io::Result<()> {
         if array.encoding.spread {
-            let spread = spread(codes, bits);
-            return self.write_soon(
-                array.offset + range.start,
-                &spread[..(range.end - range.start) as usize],
-            );
+            let spread = packing::unpack(codes, bits, (range.end - range.start) as usize);
+            return self.write_soon(array.offset + range.start, &spread);
         }
         let (start, end) = (range.start * u64::from(bits), range.end * u64::from(bits));
         let offset = array.offset + start / 8;

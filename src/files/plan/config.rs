@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value};
 
-use super::{Action, Step, quantization};
-use crate::files::Checkpoint;
+use super::quantization;
+use super::step::{Action, Step};
+use crate::files::checkpoint::Checkpoint;
 use crate::files::error::Result;
 use crate::spec::{Format, Scheme};
 
@@ -26,7 +27,7 @@ fn commonest(tensors: impl Iterator<Item = (Format, u64)>) -> Option<Format> {
 
 /// The format for a quantized tensor that is written dense, where the target names none.
 pub fn dense_format(input: &Checkpoint) -> Format {
-    let config = input.folder.as_ref().and_then(|folder| folder.config.as_ref());
+    let config = input.config();
     let named = DTYPE_KEYS.iter().find_map(|key| config?[key].as_str()?.parse().ok());
     let plain = input.tensors.iter().filter(|tensor| tensor.scaled.is_none());
     let found = || commonest(plain.map(|tensor| (tensor.data.format, tensor.elements())));

@@ -2,8 +2,10 @@
 
 use serde_json::Value;
 
+use crate::files::checkpoint::Checkpoint;
 use crate::files::error::{Error, Result};
-use crate::files::{Checkpoint, Tensor};
+use crate::files::message::{Message, Setting, message};
+use crate::files::tensor::Tensor;
 
 /// The values of `model_type` whose matrices we can tell apart by name.
 /// `scripts/checkpoints/architectures.py` loads each in transformers.
@@ -105,8 +107,7 @@ pub fn is_loadable(tensor: &Tensor, config: &Value) -> bool {
 
 /// The config of a model that loaders take quantized.
 pub fn quantizable_config(input: &Checkpoint) -> Result<&Value> {
-    let config = input.folder.as_ref().and_then(|folder| folder.config.as_ref());
-    let why = match config.map(|config| (config, config["model_type"].as_str())) {
+    let why = match input.config().map(|config| (config, config["model_type"].as_str())) {
         Some((config, Some(kind))) if ARCHITECTURES.split(' ').any(|known| known == kind) => {
             return Ok(config);
         }
@@ -123,8 +124,8 @@ pub fn quantizable_config(input: &Checkpoint) -> Result<&Value> {
         Some((_, None)) => "its config.json has no model_type".to_owned(),
         None => "it has no config.json".to_owned(),
     };
-    Err(Error::Refused(format!(
-        "cannot quantize {}: {why}; cast it, or use --fake-quant",
-        input.path.display()
-    )))
+    Err(Error::refused(message![
+        format!("cannot quantize {}: {why}; cast it, or use ", input.path.display()),
+        Setting::FakeQuant
+    ]))
 }

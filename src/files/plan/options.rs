@@ -1,9 +1,12 @@
 //! What a user asks of a conversion.
 
+use std::str::FromStr;
+
 use globset::{GlobBuilder, GlobSet};
 
-use super::Loader;
 use crate::files::error::{Error, Result};
+use crate::files::message::{Message, Setting, message};
+use crate::files::verdict::Loader;
 use crate::spec::Target;
 
 /// What to convert, and to what.
@@ -26,7 +29,7 @@ pub struct Options {
     /// Whether to allow a cast that ruins a model: see [`Damage`](crate::files::Damage).
     pub unscaled: bool,
     /// Which tensors to convert. By default a cast takes floats, and a scheme takes the weights of
-    /// linear layers, apart from those that are [kept](super::Step::kept) in float32.
+    /// linear layers, apart from those that are [kept](crate::files::Step::kept) in float32.
     pub patterns: Patterns,
     /// Whether to replace an existing file, an empty folder or a folder that we wrote.
     pub force: bool,
@@ -49,6 +52,16 @@ impl Options {
     }
 }
 
+impl FromStr for Loader {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let found = Self::ALL.into_iter().find(|loader| loader.name().eq_ignore_ascii_case(name));
+        let known = Self::ALL.map(Self::name).join(" or ");
+        found.ok_or_else(|| Error::usage(format!("{name} is not a known loader; choose {known}")))
+    }
+}
+
 /// Names of tensors, or globs over them in which `*` matches dots too. Each must match a tensor.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Patterns {
@@ -60,7 +73,7 @@ pub struct Patterns {
 
 /// What the patterns say of a tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::files) enum Pick {
+pub enum Pick {
     No,
     /// Nothing is included, so the default applies.
     Default,
@@ -70,12 +83,12 @@ pub(in crate::files) enum Pick {
 
 impl Patterns {
     /// A pick for each name. Fails if none is left.
-    pub(in crate::files) fn pick<'a>(
+    pub(crate) fn pick<'a>(
         &self,
         names: impl Iterator<Item = &'a str> + Clone,
     ) -> Result<Vec<Pick>> {
-        let included = matches("--include", &self.include, names.clone())?;
-        let excluded = matches("--exclude", &self.exclude, names)?;
+        let included = matches(Setting::Include, &self.include, names.clone())?;
+        let excluded = matches(Setting::Exclude, &self.exclude, names)?;
         let pick = |(included, excluded)| match excluded {
             Pick::No if self.include.is_empty() => Pick::Default,
             Pick::No => included,
@@ -84,14 +97,14 @@ impl Patterns {
         let picks: Vec<_> = included.into_iter().zip(excluded).map(pick).collect();
         let why = match picks.iter().all(|&pick| pick == Pick::No) {
             false => return Ok(picks),
-            true if picks.is_empty() => "the input holds none",
-            true => "--exclude leaves none",
+            true if picks.is_empty() => "the input holds none".into(),
+            true => message![Setting::Exclude, " leaves none"],
         };
-        Err(Error::Refused(format!("no tensor is selected: {why}")))
+        Err(Error::NothingSelected { why })
     }
 
     /// The items whose names are not left out, where the default is all, each with its pick.
-    pub(in crate::files) fn filter<T>(
+    pub(crate) fn filter<T>(
         &self,
         items: Vec<T>,
         name: impl Fn(&T) -> &str,
@@ -102,11 +115,11 @@ impl Patterns {
 }
 
 fn matches<'a>(
-    option: &str,
+    option: Setting,
     patterns: &[String],
     names: impl Iterator<Item = &'a str> + Clone,
 ) -> Result<Vec<Pick>> {
-    let invalid = |error: globset::Error| Error::Usage(format!("{option}: {error}"));
+    let invalid = |error: globset::Error| Error::usage(message![option, format!(": {error}")]);
     let exact: std::collections::HashSet<_> =
         if patterns.is_empty() { Default::default() } else { names.clone().collect() };
     // A tensor's own name means that tensor, even if it looks like a glob.
@@ -129,9 +142,6 @@ fn matches<'a>(
     let Some(unused) = used.iter().position(|used| !used) else { return Ok(picks) };
     let example =
         { names }.next().map(|name| format!("; a pattern must match a whole name, such as {name}"));
-    Err(Error::Refused(format!(
-        "{option} {} matches no tensor{}",
-        globs[unused],
-        example.unwrap_or_default()
-    )))
+    let example = example.unwrap_or_default();
+    Err(Error::refused(message![option.with(globs[unused]), " matches no tensor", example]))
 }

@@ -1,10 +1,18 @@
-//! Planning a folder of several models, each of which gets a plan of its own.
+//! Planning a whole input. In a folder of several models, each gets a plan of its own.
 
-use super::{Action, LeftOut, Options, Pick, Plan, Step, linear, select};
-use crate::files::checkpoint::Part;
+use std::path::Path;
+
+use super::model::Plan;
+use super::options::{Options, Pick};
+use super::side_files::{SideFiles, side_files};
+use super::step::{Action, LeftOut, Step};
+use super::{linear, select};
+use crate::files::array::Kind;
+use crate::files::checkpoint::{Checkpoint, Part};
+use crate::files::destination::Destination;
 use crate::files::error::{Error, Result};
-use crate::files::output::Destination;
-use crate::files::{Checkpoint, Tensor};
+use crate::files::message::{Message, Setting, message};
+use crate::files::tensor::Tensor;
 use crate::spec::Target;
 
 fn quantizes(options: &Options) -> bool {
@@ -18,10 +26,10 @@ fn suits_main_model(input: &Checkpoint, options: &Options) -> bool {
 }
 
 /// Fails if the library that loads the whole folder would not run the output.
-pub fn check_library(input: &Checkpoint, options: &Options) -> Result<()> {
+fn check_library(input: &Checkpoint, options: &Options) -> Result<()> {
     let (shown, has_main) = (input.path.display(), input.main_model().is_some());
     if let (Some(loader), false) = (options.loader, has_main) {
-        return Err(Error::Usage(format!("{loader} loads one model, and {shown} holds several")));
+        return Err(Error::usage(format!("{loader} loads one model, and {shown} holds several")));
     }
     let is_for_modules = input.contents.has_modules && options.loader.is_none();
     if !quantizes(options) || (has_main && !is_for_modules) {
@@ -30,17 +38,52 @@ pub fn check_library(input: &Checkpoint, options: &Options) -> Result<()> {
     // sentence-transformers calls `forward` itself, past the hook that dequantizes the weights.
     let library = if input.contents.is_pipeline { "diffusers" } else { "sentence-transformers" };
     let has_loader = suits_main_model(input, options);
-    let or = if has_loader { ", or write it for one loader alone with --for" } else { "" };
-    Err(Error::Refused(format!(
-        "cannot quantize {shown}: {library} is not known to run it in {}; cast it to bf16 or \
-         fp16, or use --fake-quant{or}",
-        options.target
-    )))
+    let or = if has_loader {
+        message![", or write it for one loader alone with ", Setting::Loader]
+    } else {
+        "".into()
+    };
+    Err(Error::refused(message![
+        format!(
+            "cannot quantize {shown}: {library} is not known to run it in {}; cast it \
+                 to bf16 or fp16, or use ",
+            options.target
+        ),
+        Setting::FakeQuant,
+        or
+    ]))
 }
 
 impl<'a> Plan<'a> {
+    /// Plans to write `input` to `output`: a file of the kind that its extension names or, from a
+    /// folder and with no such extension, a folder.
+    ///
+    /// Fails if the output is in the way or cannot hold the result, if no tensor is selected, or
+    /// if a loader would misread the output, or none would run the folder.
+    pub fn new(input: &'a Checkpoint, output: impl AsRef<Path>, options: &Options) -> Result<Self> {
+        let destination = Destination::new(input, output.as_ref(), options.force)?;
+        if destination.kind == Kind::Folder {
+            check_library(input, options)?;
+        }
+        let mut plan = if input.parts.is_empty() {
+            let picks = options.patterns.pick(input.tensors.iter().map(Tensor::name))?;
+            let selection = select::select(input, options, destination.kind, picks)?;
+            Self::of_model(input, destination, options, selection)?
+        } else if destination.kind == Kind::Folder {
+            Self::of_parts(input, destination, options)?
+        } else {
+            return Self::of_main_model(input, output.as_ref(), options);
+        };
+        if plan.destination.kind == Kind::Folder {
+            let SideFiles { copied, left } = side_files(input)?;
+            plan.copies = copied;
+            plan.left_out.extend(left);
+        }
+        Ok(plan)
+    }
+
     /// Plans each of the input's parts, and lists all their steps under the whole's names.
-    pub(super) fn of_parts(
+    fn of_parts(
         input: &'a Checkpoint,
         destination: Destination,
         options: &Options,
@@ -56,7 +99,7 @@ impl<'a> Plan<'a> {
             // A module's own class loads it, and knows no scales.
             let stays_dense = quantizes(options) && !part.is_main();
             if stays_dense && let Some(at) = picks.iter().position(|&pick| pick == Pick::Named) {
-                return Err(Error::Refused(format!(
+                return Err(Error::refused(format!(
                     "no loader takes {} quantized, as it is not in the folder's main model",
                     part.name(model.tensors[at].name())
                 )));
@@ -66,7 +109,8 @@ impl<'a> Plan<'a> {
             }
             let selection = match picks.iter().all(|&pick| pick == Pick::No) {
                 true => Err(Error::NothingSelected {
-                    why: "in a folder, a scheme takes only the linear layers of the main model",
+                    why: "in a folder, a scheme takes only the linear layers of the main model"
+                        .into(),
                 }),
                 false => select::select(model, options, whole.destination.kind, picks),
             };
@@ -103,13 +147,9 @@ impl<'a> Plan<'a> {
     }
 
     /// Plans one file from a folder of several models. It gets the main one.
-    pub(super) fn of_main_model(
-        input: &'a Checkpoint,
-        output: &std::path::Path,
-        options: &Options,
-    ) -> Result<Self> {
+    fn of_main_model(input: &'a Checkpoint, output: &Path, options: &Options) -> Result<Self> {
         let main = input.main_model().ok_or_else(|| {
-            Error::Refused(format!(
+            Error::refused(format!(
                 "one file cannot hold the models of {}; write a folder, or give one, such as {}",
                 input.path.display(),
                 input.parts[0].model.path.display()
@@ -123,7 +163,7 @@ impl<'a> Plan<'a> {
     }
 
     /// The plan of each model that is written, with its place in the output.
-    pub(in crate::files) fn models(&self) -> Vec<(&std::path::Path, &Self)> {
+    pub(in crate::files) fn models(&self) -> Vec<(&Path, &Self)> {
         match self.parts.is_empty() {
             true => vec![("".as_ref(), self)],
             false => self.parts.iter().map(|(path, plan)| (*path, plan)).collect(),
@@ -134,7 +174,7 @@ impl<'a> Plan<'a> {
 /// The steps of a part of which nothing is selected.
 fn copied(part: &Part) -> Result<Vec<Step<'_>>> {
     match part.model.tensors.iter().find(|tensor| tensor.is_quantized()) {
-        Some(tensor) => Err(Error::Refused(format!(
+        Some(tensor) => Err(Error::refused(format!(
             "{} is quantized and not selected, but the output could not say how its scales apply; \
              cast the whole folder to bf16 first",
             part.name(tensor.name())

@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-use crate::files::input::CONFIG;
-use crate::files::{Checkpoint, Tensor, json};
+use crate::files::checkpoint::Checkpoint;
+use crate::files::json;
+use crate::files::tensor::Tensor;
 use crate::spec::{Format, Target};
 
 /// Each line has a model, whether it pins its names under bfloat16 too, and the names.
@@ -36,7 +37,7 @@ impl Pinned {
         // A lone file is often a model's weights, with their config beside them.
         let config = match &input.folder {
             Some(folder) => folder.config.clone(),
-            None => json::read(&input.path.with_file_name(CONFIG), json::MAX_TREE).ok(),
+            None => json::config_beside(&input.path),
         };
         let models = config.as_ref().map(models).unwrap_or_default();
         let of_line = |line: &'static str| {

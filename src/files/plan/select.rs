@@ -2,13 +2,17 @@
 
 use serde_json::Value;
 
-use super::options::Pick;
+use super::options::{Options, Pick};
 use super::pinned::Pinned;
-use super::{Action, LeftOut, Options, Step, config, linear};
+use super::step::{Action, LeftOut, Step};
+use super::storage::Storage;
+use super::{config, linear, loaders};
+use crate::files::array::Kind;
+use crate::files::checkpoint::Checkpoint;
 use crate::files::error::{Error, Result};
-use crate::files::layouts::is_activation_scale;
-use crate::files::stored::Kind;
-use crate::files::{Checkpoint, Tensor};
+use crate::files::layouts::strays::is_activation_scale;
+use crate::files::message::{Message, Setting, message};
+use crate::files::tensor::Tensor;
 use crate::spec::{Cast, Format, Operation, Target};
 
 struct Selector<'a> {
@@ -30,12 +34,15 @@ pub fn select<'a>(
     let mut loadable = None;
     if let (Target::Scheme(scheme), false) = (options.target, options.fake_quant) {
         if output.is_array() {
-            return Err(Error::Refused(format!(
-                "an npy or raw file cannot hold the scales of {scheme}; write a .safetensors file, \
-                 or use --fake-quant"
-            )));
+            return Err(Error::refused(message![
+                format!(
+                    "an npy or raw file cannot hold the scales of {scheme}; write a \
+                 .safetensors file, or use "
+                ),
+                Setting::FakeQuant
+            ]));
         } else if output == Kind::Folder {
-            super::quantization::Storage::required(scheme)?;
+            Storage::required(scheme)?;
             loadable = Some(linear::quantizable_config(input)?);
         }
     } else if matches!(options.target, Target::Scheme(_)) && output == Kind::Folder {
@@ -67,30 +74,42 @@ pub fn select<'a>(
         }
     }
     if output.is_array() && steps.len() > 1 {
-        return Err(Error::Refused(format!(
-            "an npy or raw file holds one tensor, and not {}; pick one with --include",
-            steps.len()
-        )));
+        return Err(Error::refused(message![
+            format!("an npy or raw file holds one tensor, and not {}; pick one with ", steps.len()),
+            Setting::Include
+        ]));
     }
     if selected == 0 {
-        let default = match options.target {
+        let why = match options.target {
             _ if steps.iter().any(|step| step.kept.is_some()) => {
-                "those that the target takes must stay float32, unless --include matches them"
+                message![
+                    "those that the target takes must stay float32, unless ",
+                    Setting::Include,
+                    " matches them"
+                ]
             }
             Target::Scheme(_) if loadable.is_some() => {
-                "in a folder, a scheme takes only the weights of linear layers"
+                "in a folder, a scheme takes only the weights of linear layers".into()
             }
             Target::Scheme(_) => {
-                "a scheme takes the weights of linear layers, or the floats that --include matches"
+                message![
+                    "a scheme takes the weights of linear layers, or the floats that ",
+                    Setting::Include,
+                    " matches"
+                ]
             }
             Target::Cast(_) => {
-                "a cast takes floats, and other tensors only if --include names them exactly"
+                message![
+                    "a cast takes floats, and other tensors only if ",
+                    Setting::Include,
+                    " names them exactly"
+                ]
             }
         };
-        return Err(Error::NothingSelected { why: default });
+        return Err(Error::NothingSelected { why });
     }
     if output == Kind::Folder {
-        super::loaders::adjust(&mut steps, options.loader);
+        loaders::adjust(&mut steps, options.loader);
     }
     Ok((steps, left))
 }
@@ -106,11 +125,13 @@ impl Selector<'_> {
         Ok(match (pick, self.options.target) {
             (Pick::No, _) => false,
             (Pick::Named, _) if !is_loadable && !self.options.fake_quant => {
-                return Err(Error::Refused(format!(
-                    "not every loader takes {name} quantized, as it is no linear layer's own \
-                     weight, or is a router's or a draft projection's; leave it out, or use \
-                     --fake-quant"
-                )));
+                return Err(Error::refused(message![
+                    format!(
+                        "not every loader takes {name} quantized, as it is no linear layer's own \
+                 weight, or is a router's or a draft projection's; leave it out, or use "
+                    ),
+                    Setting::FakeQuant
+                ]));
             }
             (Pick::Named, _) => true,
             (_, Target::Cast(cast)) => {
@@ -164,7 +185,7 @@ impl Selector<'_> {
                 Ok(Action::Copy)
             }
             (_, Target::Scheme(_)) => Ok(Action::Cast(Cast::to(self.dense))),
-            (_, Target::Cast(_)) => Err(Error::Refused(format!(
+            (_, Target::Cast(_)) => Err(Error::refused(format!(
                 "{} is quantized and not selected, but the output could not say how its scales \
                  apply; select it too",
                 tensor.name()

@@ -1,17 +1,26 @@
 //! Stopping a cast that would ruin a model for want of scales.
 
-use super::{Action, Plan, Step, linear};
+use super::linear;
+use super::options::Options;
+use super::step::{Action, Step};
+use crate::files::array::Kind;
+use crate::files::checkpoint::Checkpoint;
 use crate::files::error::{Damage, Error, Result};
-use crate::files::input::Contents;
-use crate::files::stored::Kind;
-use crate::files::stream::Pipeline;
+use crate::files::input::parts::Contents;
+use crate::files::stream::pipeline::Pipeline;
 use crate::spec::{Block, Format, Losses, Target};
 
-impl Plan<'_> {
+pub struct CastGuard<'a> {
+    pub input: &'a Checkpoint,
+    pub options: &'a Options,
+    pub output: Kind,
+}
+
+impl CastGuard<'_> {
     /// Fails on a cast whose damage is certain from the formats alone.
-    pub(super) fn check_casts(&self) -> Result<()> {
-        let is_model = self.input.kind == Kind::Folder && !self.destination.kind.is_array();
-        for step in &self.steps {
+    pub fn check_formats(&self, steps: &[Step<'_>]) -> Result<()> {
+        let is_model = self.input.kind == Kind::Folder && !self.output.is_array();
+        for step in steps {
             match self.guarded_cast(step) {
                 Some(Format::BOOL) => return Err(self.damage(step, Format::BOOL, Damage::Bool)),
                 Some(format) if is_model && format.bits() <= 8 => {
@@ -24,7 +33,7 @@ impl Plan<'_> {
     }
 
     /// Fails if the step, which `lost` this, turned most of a matrix's non-zero values into zero.
-    pub(in crate::files) fn check_erasure(
+    pub fn check_erasure(
         &self,
         pipeline: Pipeline<'_>,
         step: &Step<'_>,
@@ -33,14 +42,14 @@ impl Plan<'_> {
         let (tensor, erased) = (step.tensor, lost.became_zero);
         let is_suspect = erased > 0 && tensor.axes().len() >= 2;
         let Some(format) = self.guarded_cast(step).filter(|_| is_suspect) else { return Ok(()) };
-        // Counting ends once enough values are known to survive, usually in the first piece.
+        // Counting ends once enough values are known to survive, usually in the first slab.
         if erased <= tensor.elements() / 2 {
             let (mut worker, mut values, mut non_zero) = (pipeline.worker(), Vec::new(), 0);
-            for piece in pipeline.cut(tensor, Block::new(1, 1)).pieces() {
+            for slab in pipeline.cut(tensor, Block::new(1, 1)).slabs() {
                 if pipeline.progress.should_stop() {
                     return Err(Error::Interrupted);
                 }
-                worker.numbers(tensor, piece, &mut values)?;
+                worker.numbers(tensor, slab, &mut values)?;
                 non_zero += values.iter().filter(|&&value| value != 0.0).count() as u64;
                 if erased <= non_zero / 2 {
                     return Ok(());
@@ -62,7 +71,7 @@ impl Plan<'_> {
 
     fn damage(&self, step: &Step<'_>, format: Format, damage: Damage) -> Error {
         // Loaders take a folder only in the float schemes.
-        let in_file = self.destination.kind != Kind::Folder || self.options.fake_quant;
+        let in_file = self.output != Kind::Folder || self.options.fake_quant;
         let Contents { is_pipeline, has_modules, .. } = self.input.contents;
         let takes_schemes = !is_pipeline
             && (!has_modules || self.options.loader.is_some())

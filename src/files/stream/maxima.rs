@@ -1,20 +1,14 @@
-//! A first pass for the largest magnitudes, where a scale depends on more than one piece.
+//! A first pass for the largest magnitudes, where a scale depends on more than one slab.
 
-use super::{Piece, Pipeline, Worker};
-use crate::files::Tensor;
+use super::pipeline::Pipeline;
+use super::slabs::Slab;
+use super::worker::{Maxima, Worker};
 use crate::files::error::{Error, Result};
-use crate::spec::{Block, Format, Scale, Scheme};
+use crate::files::tensor::Tensor;
+use crate::spec::{Block, Format, Scheme};
 
-/// The most scales that we hold for blocks that are split between pieces.
+/// The most scales that we hold for blocks that are split between slabs.
 const MAX_SPLIT_BLOCKS: u64 = 1 << 24;
-
-#[derive(Clone, Debug, Default)]
-pub struct Maxima {
-    /// The tensor's, if the scheme has a scale for it.
-    pub tensor: f32,
-    /// Each block's, or none if pieces hold whole blocks.
-    pub blocks: Vec<f32>,
-}
 
 /// A tensor that is about to be quantized.
 #[derive(Clone, Copy)]
@@ -34,11 +28,11 @@ pub fn larger(a: f32, b: f32) -> f32 {
 
 /// The maxima of each tensor. Only those that need it are read.
 ///
-/// `non_finite` is told of any piece, still in the worker, that holds NaN or infinity.
+/// `non_finite` is told of any slab, still in the worker, that holds NaN or infinity.
 pub fn survey(
     pipeline: Pipeline<'_>,
     surveys: &[Survey<'_>],
-    non_finite: impl Fn(&mut Worker<'_>, &Tensor, Piece) -> Result<()> + Sync,
+    non_finite: impl Fn(&mut Worker<'_>, &Tensor, Slab) -> Result<()> + Sync,
 ) -> Result<Vec<Maxima>> {
     let (mut maxima, mut to_read, mut held) = (Vec::new(), Vec::new(), 0);
     for (at, &Survey { tensor, scheme, blocks, shared }) in surveys.iter().enumerate() {
@@ -47,7 +41,7 @@ pub fn survey(
         let count = if split { scheme.scales_shape(tensor.shape()).elements() } else { 0 };
         held += count;
         if held > MAX_SPLIT_BLOCKS {
-            return Err(Error::Refused(format!(
+            return Err(Error::refused(format!(
                 "blocks of {} in rows as long as those of {} would keep over {MAX_SPLIT_BLOCKS} \
                  scales in memory; choose larger blocks, or blocks of one row",
                 scheme.block,
@@ -55,24 +49,24 @@ pub fn survey(
             )));
         }
         maxima.push(Maxima { tensor: 0.0, blocks: vec![0.0; count as usize] });
-        if split || shared || scheme.scale == Scale::Nvfp4 {
+        if split || shared || scheme.has_tensor_scale() {
             to_read.push((at, split));
         }
     }
-    let pieces = to_read.iter().flat_map(|&(at, split)| {
+    let slabs = to_read.iter().flat_map(|&(at, split)| {
         let Survey { tensor, scheme, .. } = surveys[at];
         let wanted = if split { scheme } else { scheme.block(Block::TENSOR) };
-        pipeline.cut(tensor, scheme.block).pieces().map(move |piece| ((at, wanted), piece))
+        pipeline.cut(tensor, scheme.block).slabs().map(move |slab| ((at, wanted), slab))
     });
-    let work = |worker: &mut Worker<'_>, (at, scheme): (usize, Scheme), piece| {
+    let work = |worker: &mut Worker<'_>, (at, scheme): (usize, Scheme), slab| {
         let tensor = surveys[at].tensor;
-        worker.load(tensor, piece)?;
+        worker.load(tensor, slab)?;
         let found =
-            of_piece(worker, piece, scheme).map_err(|e| Error::conversion(tensor.name(), e))?;
+            of_slab(worker, slab, scheme).map_err(|e| Error::conversion(tensor.name(), e))?;
         if found.iter().any(|amax| !amax.is_finite()) {
-            non_finite(worker, tensor, piece)?;
+            non_finite(worker, tensor, slab)?;
         }
-        Ok((at, piece.scales(scheme).start as usize, found))
+        Ok((at, slab.scales(scheme).start as usize, found))
     };
     let collect = |(at, first, found): (usize, usize, Vec<f32>)| {
         let Maxima { tensor, blocks } = &mut maxima[at];
@@ -83,24 +77,20 @@ pub fn survey(
             .zip(found)
             .for_each(|(known, new)| *known = larger(*known, new));
     };
-    pipeline.each(pieces, || pipeline.worker(), work, collect)?;
+    pipeline.each(slabs, || pipeline.worker(), work, collect)?;
     Ok(maxima)
 }
 
-/// The largest magnitude in each block's part of a piece, which spans one row of blocks.
-fn of_piece(
-    worker: &mut Worker<'_>,
-    piece: Piece,
-    scheme: Scheme,
-) -> crate::spec::Result<Vec<f32>> {
-    let blocks = scheme.scales_shape(piece.shape).columns as usize;
+/// The largest magnitude in each block's part of a slab, which spans one row of blocks.
+fn of_slab(worker: &mut Worker<'_>, slab: Slab, scheme: Scheme) -> crate::spec::Result<Vec<f32>> {
+    let blocks = scheme.scales_shape(slab.shape).columns as usize;
     if blocks == 1 {
         worker.narrow()?;
         return Ok(vec![crate::cpu::amax(worker.values.values())?]);
     }
     worker.ensure(Format::FLOAT32)?;
     let mut maxima = vec![0.0; blocks];
-    for row in worker.values.bytes.as_chunks().0.chunks(piece.shape.columns as usize) {
+    for row in worker.values.bytes.as_chunks().0.chunks(slab.shape.columns as usize) {
         for (block, amax) in row.chunks(scheme.block.columns as usize).zip(&mut maxima) {
             *amax = block.iter().map(|&bytes| f32::from_le_bytes(bytes)).fold(*amax, larger);
         }

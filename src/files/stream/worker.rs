@@ -1,26 +1,35 @@
-//! One thread's work on a piece: reading its values, and casting or quantizing them.
+//! One thread's work on a slab: reading its values, and casting or quantizing them.
 
 use std::ops::Range;
 
-use super::{Maxima, Piece};
+use super::slabs::Slab;
+use crate::files::checkpoint::Checkpoint;
 use crate::files::error::{Error, Result};
-use crate::files::input::{Reader, transpose};
-use crate::files::layouts::Scaled;
-use crate::files::{Checkpoint, Tensor};
+use crate::files::input::reader::{Reader, transpose};
+use crate::files::tensor::{ScaledCodes, Tensor};
 use crate::run::Device;
 use crate::spec::{
-    Block, Cast, Format, Job, Losses, Overflow, Quantized, Scale, Scaling, Scheme, Shape, Values,
-    ValuesMut,
+    Block, Cast, Format, Job, Losses, Overflow, Quantized, Scale, ScaleRecipe, ScaleRule, Scaling,
+    Scheme, Shape, Values, ValuesMut,
 };
 
-/// A buffer of elements, reused from piece to piece.
-pub struct Loaded {
+/// What a first pass found, for scales that depend on more than one slab.
+#[derive(Clone, Debug, Default)]
+pub struct Maxima {
+    /// The tensor's amax, if the scheme has a scale for the tensor.
+    pub tensor: f32,
+    /// Each block's amax. There are none if slabs hold whole blocks.
+    pub blocks: Vec<f32>,
+}
+
+/// A buffer of elements, reused from slab to slab.
+pub struct ValueBuffer {
     pub format: Format,
     pub len: u64,
     pub bytes: Vec<u8>,
 }
 
-impl Loaded {
+impl ValueBuffer {
     fn new() -> Self {
         Self { format: Format::FLOAT32, len: 0, bytes: Vec::new() }
     }
@@ -45,9 +54,9 @@ impl Loaded {
 pub struct Worker<'a> {
     pub reader: Reader<'a>,
     device: &'a Device,
-    pub values: Loaded,
+    pub values: ValueBuffer,
     pub quantized: Quantized,
-    spare: Loaded,
+    spare: ValueBuffer,
     /// The codes and scales being dequantized.
     codes: Vec<u8>,
     stored_scales: Vec<u8>,
@@ -56,38 +65,32 @@ pub struct Worker<'a> {
 
 impl<'a> Worker<'a> {
     pub fn new(input: &'a Checkpoint, device: &'a Device) -> Self {
-        let (scheme, shape) = (Scheme::FP8_ROW, Shape::new(0, 0));
+        let (scheme, shape, codes, scales) = (Scheme::FP8_ROW, Shape::new(0, 0), vec![], vec![]);
         Self {
             reader: Reader::new(&input.shards),
             device,
-            values: Loaded::new(),
-            quantized: Quantized {
-                scheme,
-                shape,
-                codes: Vec::new(),
-                scales: Vec::new(),
-                tensor_scale: 1.0,
-            },
-            spare: Loaded::new(),
+            values: ValueBuffer::new(),
+            quantized: Quantized { scheme, shape, codes, scales, tensor_scale: 1.0 },
+            spare: ValueBuffer::new(),
             codes: Vec::new(),
             stored_scales: Vec::new(),
             scales: Vec::new(),
         }
     }
 
-    /// Reads a piece's values: as they are stored, or times their scales in float32.
-    pub fn load(&mut self, tensor: &Tensor, piece: Piece) -> Result<Losses> {
+    /// Reads a slab's values: as they are stored, or times their scales in float32.
+    pub fn load(&mut self, tensor: &Tensor, slab: Slab) -> Result<Losses> {
         let Some(scaled) = &tensor.scaled else {
-            (self.values.format, self.values.len) = (tensor.data.format, piece.len());
-            self.reader.elements(&tensor.data, piece.range(), &mut self.values.bytes)?;
+            (self.values.format, self.values.len) = (tensor.data.format, slab.len());
+            self.reader.elements(&tensor.data, slab.range(), &mut self.values.bytes)?;
             return Ok(Losses::default());
         };
-        self.values.room(Format::FLOAT32, piece.len());
+        self.values.room(Format::FLOAT32, slab.len());
         if scaled.transposed {
-            return self.load_transposed(tensor, scaled, piece);
+            return self.load_transposed(tensor, scaled, slab);
         }
         let mut losses = Losses::default();
-        for part in piece.aligned(scaled.scheme.block) {
+        for part in slab.aligned(scaled.scheme.block) {
             let bits = scaled.scheme.element.bits();
             let row = (part.whole.columns, scaled.padding);
             self.reader.cropped(&tensor.data, bits, row, part.range(), &mut self.codes)?;
@@ -96,25 +99,24 @@ impl<'a> Worker<'a> {
                 part.scales(scaled.scheme),
                 &mut self.stored_scales,
             )?;
-            let at = (part.start() - piece.start()) as usize * 4;
+            let at = (part.start() - slab.start()) as usize * 4;
             losses += self.apply_scales(scaled, part.shape, Some(at))?;
         }
         Ok(losses)
     }
 
-    /// A piece's rows are columns of the stored matrices, whose blocks lie along their rows.
+    /// A slab's rows are columns of the stored matrices, whose blocks lie along their rows.
     fn load_transposed(
         &mut self,
         tensor: &Tensor,
-        scaled: &Scaled,
-        piece: Piece,
+        scaled: &ScaledCodes,
+        slab: Slab,
     ) -> Result<Losses> {
         let (group, element) = (scaled.scheme.block.columns, scaled.scheme.element);
         let (stored_columns, stored_rows) =
-            (scaled.axes[scaled.axes.len() - 2], piece.whole.columns);
-        let places: Vec<_> = (0..piece.shape.columns as u32).collect();
-        let (mut row, end, mut losses) =
-            (piece.row, piece.row + piece.shape.rows, Losses::default());
+            (scaled.axes[scaled.axes.len() - 2], slab.whole.columns);
+        let places: Vec<_> = (0..slab.shape.columns as u32).collect();
+        let (mut row, end, mut losses) = (slab.row, slab.row + slab.shape.rows, Losses::default());
         while row < end {
             let (matrix, first) = (row / stored_columns, row % stored_columns);
             let rows = (stored_columns - first).min(end - row);
@@ -122,7 +124,7 @@ impl<'a> Worker<'a> {
             let (from, to) = (first / group * group, (first + rows).next_multiple_of(group));
             let wanted = (first - from) as usize..(first - from + rows) as usize;
             let starts = places.iter().map(|&place| {
-                (matrix * stored_rows + piece.column + u64::from(place)) * stored_columns + from
+                (matrix * stored_rows + slab.column + u64::from(place)) * stored_columns + from
             });
             let mut gather = |array, size: &dyn Fn(u64) -> u64, out| {
                 let offsets: Vec<_> = starts.clone().map(size).collect();
@@ -130,9 +132,8 @@ impl<'a> Worker<'a> {
             };
             gather(&tensor.data, &|len| element.bytes_for(len), &mut self.codes)?;
             gather(&scaled.scales, &|len| len / group, &mut self.stored_scales)?;
-            losses +=
-                self.apply_scales(scaled, Shape::new(piece.shape.columns, to - from), None)?;
-            let at = ((row - piece.row) * piece.shape.columns) as usize * 4;
+            losses += self.apply_scales(scaled, Shape::new(slab.shape.columns, to - from), None)?;
+            let at = ((row - slab.row) * slab.shape.columns) as usize * 4;
             transpose(&self.spare.bytes, 4, wanted, &places, &mut self.values.bytes[at..]);
             row += rows;
         }
@@ -140,8 +141,13 @@ impl<'a> Worker<'a> {
     }
 
     /// Multiplies the codes just read by their scales: into `values` from byte `at`, or `spare`.
-    fn apply_scales(&mut self, scaled: &Scaled, shape: Shape, at: Option<usize>) -> Result<Losses> {
-        let Scaled { scheme, flip, .. } = *scaled;
+    fn apply_scales(
+        &mut self,
+        scaled: &ScaledCodes,
+        shape: Shape,
+        at: Option<usize>,
+    ) -> Result<Losses> {
+        let ScaledCodes { scheme, flip, .. } = *scaled;
         if flip != 0 {
             self.codes.iter_mut().for_each(|byte| *byte ^= flip);
         }
@@ -150,7 +156,7 @@ impl<'a> Worker<'a> {
             .map_err(|cause| Error::conversion(&scaled.name, cause))
     }
 
-    /// The arithmetic of reading a file. `outer` is the scales' scale, and whether it divides.
+    /// Dequantizes as a loader does. `outer` is the scale of the scales, and whether it divides.
     fn multiply(
         &mut self,
         scheme: Scheme,
@@ -215,35 +221,40 @@ impl<'a> Worker<'a> {
         Ok((0..).zip(self.values.floats()).find(|(_, value)| !value.is_finite()))
     }
 
-    /// Quantizes a piece just as the whole tensor would be.
+    /// Quantizes a slab just as the whole tensor would be.
     pub fn quantize(
         &mut self,
         scheme: Scheme,
-        piece: Piece,
+        slab: Slab,
         maxima: &Maxima,
     ) -> crate::spec::Result<Losses> {
         let losses = self.narrow()?;
-        let scheme = match scheme.scale {
-            Scale::Nvfp4 => scheme.scaling(Scaling::Amax(maxima.tensor)),
-            _ => scheme.scaling(Scaling::Dynamic),
-        };
-        let Range { start, end } = piece.scales(scheme);
+        let ScaleRecipe { storage, rule, has_tensor_scale } = scheme.recipe();
+        let scheme = scheme.scaling(match has_tensor_scale {
+            true => Scaling::Amax(maxima.tensor),
+            false => Scaling::Dynamic,
+        });
+        let Range { start, end } = slab.scales(scheme);
         let quantized = &mut self.quantized;
-        quantized.scales.resize(scheme.scale.format().bytes_for(end - start) as usize, 0);
+        quantized.scales.resize(storage.format().bytes_for(end - start) as usize, 0);
         let mut prepare = |scheme: Scheme, shape: Shape| {
             (quantized.scheme, quantized.shape) = (scheme, shape);
             quantized.codes.resize(scheme.element.bytes_for(shape.elements()) as usize, 0);
         };
-        let scheme = scheme.first_index(piece.start());
-        match maxima.blocks.get(start as usize..end as usize) {
-            None => prepare(scheme, piece.shape),
-            Some(maxima) => {
-                // A block's scale is that of its largest magnitude alone.
+        let scheme = scheme.first_index(slab.start());
+        match (maxima.blocks.get(start as usize..end as usize), rule) {
+            (None, _) => prepare(scheme, slab.shape),
+            (
+                Some(maxima),
+                ScaleRule::Quotient | ScaleRule::PowerOfTwo | ScaleRule::Exponent(_),
+            ) => {
+                // The blocks reach beyond this slab. Under these rules a scale depends only on its
+                // block's amax, so quantizing each amax as a block of one gives the right scales.
                 prepare(scheme.block(Block::new(1, 1)), Shape::new(1, end - start));
                 crate::run::quantize(maxima, quantized)?;
                 (quantized.scheme, quantized.shape) =
-                    (scheme.scaling(Scaling::Supplied), piece.shape);
-                quantized.codes.resize(scheme.element.bytes_for(piece.len()) as usize, 0);
+                    (scheme.scaling(Scaling::Supplied), slab.shape);
+                quantized.codes.resize(scheme.element.bytes_for(slab.len()) as usize, 0);
             }
         }
         Ok(losses + self.device.run(Job::quantize(self.values.values(), quantized)?)?)
@@ -258,7 +269,7 @@ impl<'a> Worker<'a> {
     pub fn read_back(&mut self) -> crate::spec::Result<Losses> {
         let Quantized { scheme, shape, .. } = self.quantized;
         // Dividing by the rounded reciprocal is not the same as multiplying by the tensor's scale.
-        let outer = (scheme.scale == Scale::Nvfp4).then(|| (self.global_scale(), true));
+        let outer = scheme.has_tensor_scale().then(|| (self.global_scale(), true));
         std::mem::swap(&mut self.codes, &mut self.quantized.codes);
         std::mem::swap(&mut self.stored_scales, &mut self.quantized.scales);
         self.values.room(Format::FLOAT32, shape.elements());
@@ -271,15 +282,15 @@ impl<'a> Worker<'a> {
         )
     }
 
-    /// Reads a piece as float64, a complex number as its two parts.
-    pub fn numbers(&mut self, tensor: &Tensor, piece: Piece, out: &mut Vec<f64>) -> Result<()> {
-        self.load(tensor, piece)?;
+    /// Reads a slab as float64, a complex number as its two parts.
+    pub fn numbers(&mut self, tensor: &Tensor, slab: Slab, out: &mut Vec<f64>) -> Result<()> {
+        self.load(tensor, slab)?;
         self.widen(out).map_err(|cause| Error::conversion(tensor.name(), cause))
     }
 
     /// Copies the values to float64, a complex number as its two parts.
     pub fn widen(&mut self, out: &mut Vec<f64>) -> crate::spec::Result<()> {
-        let Loaded { format, len, bytes } = &self.values;
+        let ValueBuffer { format, len, bytes } = &self.values;
         let len = len << u32::from(format.is_complex());
         out.resize(len as usize, 0.0);
         let cast = Cast::to(Format::FLOAT64).overflow(Overflow::Ieee);

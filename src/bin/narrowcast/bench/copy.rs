@@ -3,7 +3,7 @@
 use anyhow::Result;
 use fearless_simd::{Level, Simd, dispatch, prelude::*, u64x8};
 
-use super::work::{Bytes, Line};
+use super::workload::{Bytes, Line};
 
 pub struct Copier {
     input: Bytes,

@@ -9,7 +9,7 @@ use narrowcast::{Buffers, Check, Gpu};
 
 use super::load::Load;
 use super::timing::{Estimate, estimates, repeat};
-use super::work::Work;
+use super::workload::Workload;
 use super::{Path, Timing};
 
 /// Long enough that waiting for the submission is a small part of it.
@@ -19,7 +19,7 @@ const TURN: Duration = Duration::from_millis(20);
 const WARM_UP: Duration = Duration::from_millis(300);
 
 /// Times recording and running the work, many times to a submission.
-pub fn resident(load: &Load<'_>, work: &Work, budget: Duration) -> Result<Timing> {
+pub fn resident(load: &Load<'_>, work: &Workload, budget: Duration) -> Result<Timing> {
     let gpu = load.gpu;
     let (prepared, copy, bare) = load.during(|| {
         let mut state = State::default();
@@ -64,7 +64,7 @@ pub fn time_pass(gpu: &Gpu, calls: u32, record: &dyn Fn(&mut ComputePass<'_>)) -
 }
 
 /// Times a call on slices, with the full cross-check and with none.
-pub fn host(load: &Load<'_>, work: &mut Work, budget: Duration) -> Result<[Timing; 2]> {
+pub fn host(load: &Load<'_>, work: &mut Workload, budget: Duration) -> Result<[Timing; 2]> {
     let gpu = load.gpu;
     let mut transfer = Transfer::new(gpu, work.traffic())?;
     let work = std::cell::RefCell::new(work);
@@ -193,7 +193,7 @@ impl Copy {
     }
 }
 
-/// Sends a work's input to the GPU and fetches its output's worth back, a part at a time.
+/// Sends a workload's input to the GPU and fetches its output's worth back, a part at a time.
 struct Transfer {
     parts: usize,
     up: wgpu::Buffer,
@@ -213,7 +213,7 @@ impl Transfer {
         })
     }
 
-    fn run(&mut self, gpu: &Gpu, work: &mut Work) -> Result<()> {
+    fn run(&mut self, gpu: &Gpu, work: &mut Workload) -> Result<()> {
         let Self { parts, up, there, down } = self;
         let (read, written) =
             (work.input.len().div_ceil(*parts), work.output.len().div_ceil(*parts));

@@ -6,7 +6,7 @@ mod load;
 #[cfg(test)]
 mod tests;
 mod timing;
-mod work;
+mod workload;
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -17,7 +17,7 @@ use narrowcast::{Cast, Check, Device, Format, Shape, Target};
 use self::copy::Copier;
 use self::load::Load;
 use self::timing::{Estimate, estimates, repeat};
-use self::work::{Direction, Work};
+use self::workload::{Direction, Workload};
 use crate::options::{TargetOptions, Usage, parse_shape};
 use crate::table;
 
@@ -134,7 +134,7 @@ impl Command {
         let mut rows = Vec::new();
         for (format, target, direction) in pairs {
             for shape in bench.shapes() {
-                let new = || Work::new(format, target, direction, shape);
+                let new = || Workload::new(format, target, direction, shape);
                 let mut work = load.as_ref().map_or_else(new, |load| load.during(new))?;
                 let mut timings = Vec::new();
                 // The load rests meanwhile, as its thread would take a core from the CPU kernels.
@@ -219,7 +219,7 @@ impl Bench {
         Ok(pairs)
     }
 
-    fn row(&self, work: &Work, timing: Timing) -> Row {
+    fn row(&self, work: &Workload, timing: Timing) -> Row {
         let mut names = [work.format.to_string(), work.target.to_string()];
         if work.direction == Direction::Decode {
             names.reverse();
@@ -239,7 +239,7 @@ impl Bench {
 }
 
 /// The copy is timed on one thread and on all, and the faster counts.
-fn time_cpu(work: &mut Work, budget: Duration) -> Result<Timing> {
+fn time_cpu(work: &mut Workload, budget: Duration) -> Result<Timing> {
     let (device, copier) = (Device::cpu(), std::cell::RefCell::new(Copier::new(work.traffic())?));
     let copy = |calls, threads| {
         let mut copier = copier.borrow_mut();

@@ -6,28 +6,22 @@ use std::{cmp::Reverse, path::PathBuf, time::Instant};
 
 use anyhow::{Result, bail};
 use narrowcast::files::{self, Action, Loader, Options, Plan, Report, Step, printable};
-use narrowcast::{Check, Device, Format, Losses, Overflow, Target};
+use narrowcast::{Check, Device, Losses, Overflow, Target};
 use serde_json::{Value, json};
 
-use super::{Selection, progress::Bar, show};
+use super::{Input, Selection, progress::Bar, show};
 use crate::options::{TargetOptions, Usage};
 use crate::table;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A .safetensors, .npy, .bin or .raw file, or a model folder
-    input: PathBuf,
+    #[command(flatten)]
+    input: Input,
     /// A file of any of those kinds or, from a folder, a folder
     output: PathBuf,
     /// A format such as bf16 or e4m3fn, or a scheme such as fp8-row or nvfp4
     #[arg(long, value_name = "FORMAT|SCHEME")]
     to: Target,
-    /// The format of a raw file, or of an npy file that numpy has no type for
-    #[arg(long, value_name = "FORMAT")]
-    from: Option<Format>,
-    /// Reads a folder's weights of this variant: fp16 is model.fp16.safetensors
-    #[arg(long, value_name = "NAME", conflicts_with = "from")]
-    variant: Option<String>,
     #[command(flatten)]
     target: TargetOptions,
     /// Rounds to the target, but keeps each tensor in its own format
@@ -73,16 +67,17 @@ pub fn run(arguments: Arguments) -> Result<()> {
     options.loader = arguments.loader;
     options.unscaled = arguments.unscaled;
     options.patterns = arguments.selection.into();
-    let input = super::open(&arguments.input, arguments.from, arguments.variant.as_deref())?;
+    let input = arguments.input.open()?;
     let plan = Plan::new(&input, &arguments.output, &options)?;
 
     let mut outcome = None;
     if !arguments.dry_run {
         let device = Device::open(&arguments.device, arguments.check)?;
         let report = plan.run(&device, &Bar::new().catching_signals()?)?;
-        outcome = Some(Outcome { report, device, seconds: start.elapsed().as_secs_f64() });
+        outcome = Some(Finished { report, device, seconds: start.elapsed().as_secs_f64() });
     }
-    let (input, output) = (arguments.input.to_string_lossy(), arguments.output.to_string_lossy());
+    let (input, output) =
+        (arguments.input.path.to_string_lossy(), arguments.output.to_string_lossy());
     if arguments.json {
         let about = json!({ "input": input, "output": output, "to": options.target.to_string() });
         return Ok(print_json(about, &plan, outcome.as_ref())?);
@@ -93,7 +88,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     Ok(print_summary(&printable(&output), &plan, outcome.as_ref())?)
 }
 
-struct Outcome {
+struct Finished {
     report: Report,
     device: Device,
     seconds: f64,
@@ -125,7 +120,7 @@ fn verdict_json(verdict: &files::Verdict) -> Value {
     json!({ "loader": loader.name(), "outcome": outcome, "why": why, "cure": cure, "tensor": tensor })
 }
 
-fn print_json(about: Value, plan: &Plan<'_>, outcome: Option<&Outcome>) -> io::Result<()> {
+fn print_json(about: Value, plan: &Plan<'_>, outcome: Option<&Finished>) -> io::Result<()> {
     let left_out: Vec<_> =
         plan.left_out().iter().map(|l| json!({ "name": l.name, "why": l.why })).collect();
     let kept = |step: &Step<'_>| Some(json!({ "name": step.tensor.name(), "why": step.kept? }));
@@ -139,7 +134,7 @@ fn print_json(about: Value, plan: &Plan<'_>, outcome: Option<&Outcome>) -> io::R
         "loaders": plan.verdicts().iter().map(verdict_json).collect::<Vec<_>>(),
         "copied_weights": plan.copied_weights().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
     });
-    let done = outcome.map(|Outcome { report, device, seconds }| {
+    let done = outcome.map(|Finished { report, device, seconds }| {
         json!({
             "device": device.name(),
             "fallback": device.fallback().map(ToString::to_string),
@@ -184,7 +179,7 @@ fn print_steps(plan: &Plan<'_>) -> io::Result<()> {
     writeln!(io::stdout())
 }
 
-fn print_summary(output: &str, plan: &Plan<'_>, outcome: Option<&Outcome>) -> io::Result<()> {
+fn print_summary(output: &str, plan: &Plan<'_>, outcome: Option<&Finished>) -> io::Result<()> {
     const SHOWN: usize = 5;
     let mut out = io::stdout().lock();
     let (before, after) = sizes(plan);
@@ -228,7 +223,7 @@ fn print_summary(output: &str, plan: &Plan<'_>, outcome: Option<&Outcome>) -> io
     for verdict in plan.verdicts() {
         writeln!(out, "  {}", printable(&verdict.to_string()))?;
     }
-    let Some(Outcome { report, device, seconds }) = outcome else { return Ok(()) };
+    let Some(Finished { report, device, seconds }) = outcome else { return Ok(()) };
     if report.resumed_shards > 0 {
         writeln!(
             out,

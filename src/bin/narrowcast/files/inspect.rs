@@ -1,30 +1,23 @@
 //! `narrowcast inspect`.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 
 use anyhow::Result;
+use narrowcast::Target;
 use narrowcast::files::{self, Inspection, Range, Trial};
-use narrowcast::{Format, Target};
 use serde_json::{Value, json};
 
-use super::{Selection, histogram, progress::Bar, show};
+use super::{Input, Selection, histogram, progress::Bar, show};
 use crate::options::TargetOptions;
 use crate::table;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A .safetensors, .npy, .bin or .raw file, or a model folder
-    input: PathBuf,
+    #[command(flatten)]
+    input: Input,
     /// A format or scheme to try on the floats, and on tensors named exactly; may be repeated
     #[arg(long, value_name = "FORMAT|SCHEME")]
     to: Vec<Target>,
-    /// The format of a raw file, or of an npy file that numpy has no type for
-    #[arg(long, value_name = "FORMAT")]
-    from: Option<Format>,
-    /// Reads a folder's weights of this variant: fp16 is model.fp16.safetensors
-    #[arg(long, value_name = "NAME", conflicts_with = "from")]
-    variant: Option<String>,
     #[command(flatten)]
     target: TargetOptions,
     #[command(flatten)]
@@ -43,7 +36,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         _ => arguments.target.apply(target),
     };
     let targets = arguments.to.iter().map(refine).collect::<Result<Vec<_>>>()?;
-    let input = super::open(&arguments.input, arguments.from, arguments.variant.as_deref())?;
+    let input = arguments.input.open()?;
     let found = files::inspect(&input, &targets, &arguments.selection.into(), &Bar::new())?;
     // Integers, such as token positions, say nothing of which float format fits.
     let counts = |row: &&Inspection<'_>| row.tensor.holds_floats() || !row.trials.is_empty();

@@ -7,10 +7,11 @@ mod inspect;
 mod progress;
 mod show;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use anyhow::anyhow;
 use narrowcast::Format;
-use narrowcast::files::{self, Checkpoint, Patterns};
+use narrowcast::files::{self, Checkpoint, Patterns, Setting};
 
 use crate::options::Usage;
 
@@ -31,16 +32,46 @@ impl Command {
             Self::Inspect(arguments) => inspect::run(*arguments),
             Self::Compare(arguments) => compare::run(*arguments),
         };
-        result.map_err(|error| match error.downcast_ref() {
-            Some(files::Error::Usage(_)) => Usage(error.to_string()).into(),
-            Some(files::Error::Unscaled { .. }) => {
-                anyhow::anyhow!("{error}, or allow the cast with --unscaled")
-            }
-            Some(files::Error::Variant { wanted: None, .. }) => {
-                Usage(format!("{error} with --variant")).into()
-            }
-            _ => error,
-        })
+        result.map_err(|error| error.downcast().map_or_else(|other| other, reworded))
+    }
+}
+
+/// The library's error as the command words it, with flags for options.
+fn reworded(error: files::Error) -> anyhow::Error {
+    let text = error.spelled(|setting, value| {
+        let flag = match setting {
+            Setting::Target => "to",
+            Setting::Format => "from",
+            Setting::Loader => "for",
+            other => &other.name().replace('_', "-"),
+        };
+        value.map_or_else(|| format!("--{flag}"), |value| format!("--{flag} {value}"))
+    });
+    match error {
+        files::Error::Usage(_) => Usage(text).into(),
+        files::Error::Variant { wanted: None, .. } => Usage(text + " with --variant").into(),
+        files::Error::Unscaled { .. } => anyhow!("{text}, or allow the cast with --unscaled"),
+        _ => anyhow!(text),
+    }
+}
+
+/// The checkpoint that a command reads.
+#[derive(clap::Args)]
+struct Input {
+    /// A .safetensors, .npy, .bin or .raw file, or a model folder
+    #[arg(value_name = "INPUT")]
+    path: PathBuf,
+    /// The format of a raw file, or of an npy file that numpy has no type for
+    #[arg(long, value_name = "FORMAT")]
+    from: Option<Format>,
+    /// Reads a folder's weights of this variant: fp16 is model.fp16.safetensors
+    #[arg(long, value_name = "NAME", conflicts_with = "from")]
+    variant: Option<String>,
+}
+
+impl Input {
+    fn open(&self) -> files::Result<Checkpoint> {
+        open(&self.path, self.from, self.variant.as_deref())
     }
 }
 

@@ -6,10 +6,11 @@ use std::hash::Hash;
 use serde_json::Value;
 
 use super::rules::{Rule, When};
-use super::{Adjustment, Loader};
-use crate::files::Tensor;
-use crate::files::plan::quantization::{Storage, is_ragged};
-use crate::files::plan::{Step, linear};
+use crate::files::plan::linear;
+use crate::files::plan::step::{Adjustment, Step};
+use crate::files::plan::storage::{Storage, is_ragged};
+use crate::files::tensor::Tensor;
+use crate::files::verdict::Loader;
 use crate::spec::{Format, Scheme};
 
 /// A tensor of the output.

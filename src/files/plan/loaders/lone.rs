@@ -2,28 +2,26 @@
 
 use std::path::Path;
 
-use serde_json::{Map, Value};
-
+use crate::files::checkpoint::Checkpoint;
+use crate::files::destination::Destination;
 use crate::files::error::{Error, Result};
-use crate::files::input::CONFIG;
-use crate::files::output::Destination;
-use crate::files::{Checkpoint, json};
+use crate::files::input::names::INDEX;
+use crate::files::json;
 
 /// The stems of the names under which transformers, diffusers and PEFT look for weights.
 const WEIGHTS: [&str; 3] = ["model", "diffusion_pytorch_model", "adapter_model"];
-const INDEX: &str = "model.safetensors.index.json";
 
 /// Fails if a loader would read the quantized file at `destination` without its scales.
 pub fn check(input: &Checkpoint, destination: &Destination) -> Result<()> {
     let shown = destination.shown.display();
     if input.folder.is_none() && input.foreign {
-        return Err(Error::Refused(format!(
+        return Err(Error::refused(format!(
             "{shown} would lack the markers by which ComfyUI finds the scales of {}, so it would \
              compute garbage; convert to bf16 or fp16, which it runs",
             input.path.display()
         )));
     } else if is_taken_for_weights(&destination.path) {
-        return Err(Error::Refused(format!(
+        return Err(Error::refused(format!(
             "loaders would take {shown} for its folder's weights, and with no config to describe \
              its scales they would compute garbage; give the model's folder as the input, and a \
              folder as the output"
@@ -40,11 +38,8 @@ fn is_taken_for_weights(path: &Path) -> bool {
     if rests().any(|rest| rest.is_empty() || is_shard(rest)) {
         return true;
     }
-    let Ok(config) = json::read::<Map<String, Value>>(&path.with_file_name(CONFIG), json::MAX_TREE)
-    else {
-        return false;
-    };
+    let Some(config) = json::config_beside(path) else { return false };
     let is_variant = rests().any(|rest| rest.starts_with('.'));
     // Where there is no index, vLLM reads every safetensors file of a model's folder.
-    is_variant || (config.contains_key("model_type") && !path.with_file_name(INDEX).exists())
+    is_variant || (config.get("model_type").is_some() && !path.with_file_name(INDEX).exists())
 }

@@ -3,46 +3,20 @@
 mod conditions;
 mod lone;
 mod rules;
-mod verdict;
 
-use conditions::{Model, Written};
-use rules::{RULES, When};
-pub use verdict::{Loader, Outcome, Unloadable, Verdict};
-
-use super::quantization::Storage;
-use super::{Action, Options, Step, config, linear};
-use crate::files::Checkpoint;
+use super::options::Options;
+use super::step::{Action, Adjustment, Step};
+use super::storage::Storage;
+use super::{config, linear};
+use crate::files::array::Kind;
+use crate::files::checkpoint::Checkpoint;
+use crate::files::destination::Destination;
 use crate::files::error::{Error, Result};
 use crate::files::layouts::ours;
-use crate::files::output::Destination;
-use crate::files::stored::Kind;
-use crate::spec::{Block, Scheme};
-
-/// A departure from a scheme's own scales, for a loader's sake.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Adjustment {
-    /// The tensor's one scale is stored for each row, as vLLM's experts need.
-    RepeatedScale,
-    /// NVFP4's global scale is 1, because transformers drops that of experts.
-    UnitGlobalScale,
-}
-
-impl Adjustment {
-    /// How a model that has quantized experts writes a tensor in `scheme`.
-    fn of(scheme: Scheme, is_expert: bool, only: Option<Loader>) -> Option<Self> {
-        match (Storage::of(scheme)?, only == Some(Loader::Transformers)) {
-            // Other layers follow the experts, so that one config group describes them all.
-            (Storage::Fp8Tensor, false) => Some(Self::RepeatedScale),
-            (Storage::Nvfp4, true) if is_expert => Some(Self::UnitGlobalScale),
-            _ => None,
-        }
-    }
-
-    /// The scheme that a reader sees.
-    pub fn stored(self, scheme: Scheme) -> Scheme {
-        if self == Self::RepeatedScale { scheme.block(Block::ROW) } else { scheme }
-    }
-}
+use crate::files::verdict::{Loader, Outcome, Unloadable, Verdict};
+use crate::spec::Scheme;
+use conditions::{Model, Written};
+use rules::{RULES, When};
 
 /// Changes the steps of a model folder to the way of writing that its loaders take.
 pub fn adjust(steps: &mut [Step<'_>], only: Option<Loader>) {
@@ -68,13 +42,13 @@ pub fn check(
     let is_folder = destination.kind == Kind::Folder;
     if let (Some(loader), false) = (options.loader, is_folder) {
         let shown = destination.shown.display();
-        return Err(Error::Usage(format!("{loader} loads model folders, and {shown} is a file")));
+        return Err(Error::usage(format!("{loader} loads model folders, and {shown} is a file")));
     } else if destination.kind.is_array() {
         return Ok(Vec::new());
     }
     let model = |scheme: Option<Scheme>, only| Model {
         tensors: steps.iter().map(|step| Written::new(step, scheme, only)).collect(),
-        config: input.folder.as_ref().and_then(|folder| folder.config.as_ref()),
+        config: input.config(),
         dtype: config::dense_format(input),
         is_folder,
     };

@@ -2,11 +2,11 @@
 //!
 //! `scripts/checkpoints/loaders.py` checks them against both.
 
-use super::Loader::{self, Transformers, Vllm};
-use super::Outcome::{self, Fails, Garbage, Runs};
-use crate::files::plan::quantization::Storage::{
+use crate::files::plan::storage::Storage::{
     self, Fp8Block, Fp8Group, Fp8Row, Fp8Tensor, Mxfp4, Mxfp8, Nvfp4,
 };
+use crate::files::verdict::Loader::{self, Transformers, Vllm};
+use crate::files::verdict::Outcome::{self, Fails, Garbage, Runs};
 use crate::spec::Format;
 
 /// The formats of unscaled weights that both loaders convert to the model's dtype.

@@ -1,15 +1,15 @@
-//! Cutting a tensor into pieces that are contiguous in it.
+//! Cutting a tensor into slabs that are contiguous in it.
 
 use std::ops::Range;
 
-use crate::spec::{Block, Scheme, Shape};
+use crate::spec::{Block, BlockGrid, Scheme, Shape};
 
-/// A piece may grow to this many elements to hold whole blocks, which saves a pass.
+/// A slab may grow to this many elements to hold whole blocks, which saves a pass.
 const LARGEST: u64 = 1 << 20;
 
 /// Whole rows of a tensor, or a part of one row.
 #[derive(Clone, Copy, Debug)]
-pub struct Piece {
+pub struct Slab {
     pub row: u64,
     pub column: u64,
     pub shape: Shape,
@@ -17,7 +17,7 @@ pub struct Piece {
     pub whole: Shape,
 }
 
-impl Piece {
+impl Slab {
     /// The index of its first element.
     pub fn start(self) -> u64 {
         self.row * self.whole.columns + self.column
@@ -33,17 +33,16 @@ impl Piece {
 
     /// Which scales it uses. On each axis it must start with a block, or lie within one.
     pub fn scales(self, scheme: Scheme) -> Range<u64> {
-        let (row, column) = (self.row / scheme.block.rows, self.column / scheme.block.columns);
-        let first = row * scheme.scales_shape(self.whole).columns + column;
-        first..first + scheme.scales_shape(self.shape).elements()
+        let first = BlockGrid::new(self.whole, scheme.block).block_of(self.start());
+        first..first + BlockGrid::new(self.shape, scheme.block).count()
     }
 
-    /// Whether it is the first of the pieces that use its scales.
+    /// Whether it is the first of the slabs that use its scales.
     pub fn starts_block(self, block: Block) -> bool {
         self.row.is_multiple_of(block.rows) && self.column.is_multiple_of(block.columns)
     }
 
-    /// The piece in one or two parts, of which [`scales`](Self::scales) can be asked.
+    /// Splits the slab in two if it starts inside a block, as [`scales`](Self::scales) needs.
     pub fn aligned(self, block: Block) -> impl Iterator<Item = Self> {
         let head = |start: u64, block: u64, len: u64| match start % block {
             0 => len,
@@ -68,22 +67,21 @@ impl Piece {
     }
 }
 
-/// A way to cut a tensor. On each axis, a piece holds whole blocks or lies within one.
+/// A way to cut a tensor. On each axis, a slab holds whole blocks or lies within one.
 #[derive(Clone, Copy, Debug)]
 pub struct Cut {
-    whole: Shape,
-    block: Shape,
+    grid: BlockGrid,
     step: Shape,
 }
 
 impl Cut {
-    /// Cuts `whole` into pieces of about `size` elements.
+    /// Cuts `whole` into slabs of about `size` elements.
     pub fn new(whole: Shape, block: Block, size: u64) -> Self {
         let whole = if whole.elements() == 0 { Shape::new(0, 0) } else { whole };
-        let block =
-            Shape::new(block.rows.min(whole.rows).max(1), block.columns.min(whole.columns).max(1));
+        let grid @ BlockGrid { block, .. } = BlockGrid::new(whole, block);
         let largest = LARGEST.max(size);
-        // How many lines of `line` elements to take. Eight blocks always end on a byte.
+        // A step is a number of lines of `line` elements. It takes blocks in eights where it can,
+        // because eight blocks always end on a byte.
         let step = |block: u64, line: u64| match size / (block * line) {
             _ if block * line > largest => (size / line).max(1),
             blocks @ ..8 => blocks.max(1) * block,
@@ -93,18 +91,18 @@ impl Cut {
             columns if columns <= largest => Shape::new(step(block.rows, columns), columns),
             _ => Shape::new(1, step(block.columns, 1)),
         };
-        Self { whole, block, step }
+        Self { grid, step }
     }
 
-    /// Whether no block is split between pieces.
+    /// Whether no block is split between slabs.
     pub fn keeps_blocks(self) -> bool {
-        self.step.rows >= self.block.rows && self.step.columns >= self.block.columns
+        self.step.rows >= self.grid.block.rows && self.step.columns >= self.grid.block.columns
     }
 
-    pub fn pieces(self) -> impl Iterator<Item = Piece> {
-        let Self { whole, block, step } = self;
+    pub fn slabs(self) -> impl Iterator<Item = Slab> {
+        let Self { grid: BlockGrid { shape: whole, block }, step } = self;
         spans(whole.rows, block.rows, step.rows).flat_map(move |(row, rows)| {
-            spans(whole.columns, block.columns, step.columns).map(move |(column, columns)| Piece {
+            spans(whole.columns, block.columns, step.columns).map(move |(column, columns)| Slab {
                 row,
                 column,
                 shape: Shape::new(rows, columns),

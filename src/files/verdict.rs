@@ -1,8 +1,8 @@
 //! What is said of an output and a loader.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
 
-use crate::files::Error;
+use super::message::{Message, Setting, message};
 use crate::spec::Scheme;
 
 /// A program that runs model folders.
@@ -30,16 +30,6 @@ impl Loader {
 impl fmt::Display for Loader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if *self == Self::Vllm { "vLLM" } else { self.name() })
-    }
-}
-
-impl FromStr for Loader {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        let found = Self::ALL.into_iter().find(|loader| loader.name().eq_ignore_ascii_case(name));
-        let known = Self::ALL.map(Self::name).join(" or ");
-        found.ok_or_else(|| Error::Usage(format!("{name} is not a known loader; choose {known}")))
     }
 }
 
@@ -97,13 +87,19 @@ pub struct Unloadable {
     pub loaders: Vec<Loader>,
 }
 
+impl Unloadable {
+    pub(super) fn message(&self) -> Message {
+        let reasons: String = self.verdicts.iter().map(|verdict| format!(". {verdict}")).collect();
+        let schemes = self.schemes.iter().map(|scheme| Setting::Target.with(scheme));
+        let loaders = self.loaders.iter().map(|loader| Setting::Loader.with(loader.name()));
+        let joints = std::iter::once(". These would work: ").chain(std::iter::repeat(", "));
+        let ways = joints.zip(schemes.chain(loaders)).map(|(joint, way)| message![joint, way]);
+        message!["the model is not written", reasons, Message::join(ways)]
+    }
+}
+
 impl fmt::Display for Unloadable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the model is not written")?;
-        self.verdicts.iter().try_for_each(|verdict| write!(f, ". {verdict}"))?;
-        let schemes = self.schemes.iter().map(|scheme| format!("--to {scheme}"));
-        let loaders = self.loaders.iter().map(|loader| format!("--for {}", loader.name()));
-        let ways: Vec<_> = schemes.chain(loaders).collect();
-        if ways.is_empty() { Ok(()) } else { write!(f, ". These would work: {}", ways.join(", ")) }
+        self.message().fmt(f)
     }
 }

@@ -1,13 +1,22 @@
 //! Telling what an input really is, where its name would mislead.
 
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{Read, Seek, SeekFrom};
 use std::{fs::File, path::Path};
 
-use crate::files::error::{Context, Error, Result};
-use crate::files::stored::Kind;
+use super::array::Kind;
+use super::error::{Context, Error, Result};
 
 const POINTER: &str = "it is a Git LFS pointer; fetch the file with `git lfs pull`";
 const OLD_PYTORCH: &[u8] = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20";
+
+/// The size of an ordinary file. Anything else is refused, as opening a pipe may never return.
+pub fn file_size(path: &Path) -> Result<u64> {
+    let metadata = path.metadata().reading(path)?;
+    match metadata.is_file() {
+        true => Ok(metadata.len()),
+        false => Err(Error::invalid(path, "it is not an ordinary file")),
+    }
+}
 
 /// The first bytes of an ordinary file, its last byte and its size.
 struct Ends {
@@ -18,7 +27,7 @@ struct Ends {
 
 impl Ends {
     fn read(path: &Path) -> Result<Self> {
-        let (mut start, mut last, size) = (Vec::new(), [0], super::file_size(path)?);
+        let (mut start, mut last, size) = (Vec::new(), [0], file_size(path)?);
         let mut read = || {
             let mut file = File::open(path)?;
             file.by_ref().take(320).read_to_end(&mut start)?;
@@ -88,24 +97,4 @@ pub fn refuse_other_format(path: &Path, kind: Kind) -> Result<()> {
         _ => return Ok(()),
     };
     Err(Error::invalid(path, problem))
-}
-
-/// Whether the input is a folder. If it is missing and named like a hub's model, says how to get it.
-pub fn is_folder(path: &Path) -> Result<bool> {
-    let (found, id) = (path.metadata(), path.to_string_lossy());
-    let is_word = |word: &str| {
-        word.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-    };
-    let is_id = id.split('/').count() <= 2 && id.split('/').all(is_word);
-    let is_missing = path.symlink_metadata().is_err_and(|e| e.kind() == io::ErrorKind::NotFound);
-    if is_missing && is_id && !super::is_weights(path) && Kind::of_file(path).is_none() {
-        let name = id.rsplit('/').next().unwrap_or_default();
-        let problem = format!(
-            "there is no such file or folder; if it is a model on the Hugging Face Hub, download \
-             it with `hf download {id} --local-dir {name}`, and give that folder"
-        );
-        return Err(Error::invalid(path, problem));
-    }
-    Ok(found.reading(path)?.is_dir())
 }

@@ -1,32 +1,30 @@
 //! One thing to time: an operation, random data for it, and room for its result.
 
 use anyhow::Result;
-use narrowcast::{
-    Cast, Format, Job, Operation, Overflow, Quantized, Shape, Target, Values, ValuesMut,
-};
+use narrowcast::{Cast, Format, Job, Operation, Overflow, Scales, Shape, Target};
 
 /// Which way values go between their own format and a target.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Direction {
     Encode,
-    /// From a scheme.
+    /// Only a scheme is decoded.
     Decode,
     RoundTrip,
 }
 
-pub struct Work {
+pub struct Workload {
     pub format: Format,
     pub target: Target,
     pub direction: Direction,
     pub shape: Shape,
     pub input: Bytes,
     pub output: Bytes,
-    /// Empty unless a scheme is encoded or decoded.
+    /// These are empty unless a scheme is encoded or decoded.
     pub scales: Bytes,
     pub tensor_scale: f32,
 }
 
-impl Work {
+impl Workload {
     pub fn new(format: Format, target: Target, direction: Direction, shape: Shape) -> Result<Self> {
         let operation = operation(format, target, direction, shape);
         let mut work = Self {
@@ -68,31 +66,9 @@ impl Work {
 
     /// Does the work once, with all the checks of a user's call.
     pub fn run<T>(&mut self, run: impl FnOnce(Job<'_>) -> narrowcast::Result<T>) -> Result<T> {
-        let Self { format, shape, tensor_scale, .. } = *self;
-        let (len, scales) = (shape.elements(), &mut self.scales[..]);
-        if let (Direction::Decode, Target::Scheme(scheme)) = (self.direction, self.target) {
-            let codes = &mut self.input[..];
-            let quantized = Quantized { scheme, shape, codes, scales, tensor_scale };
-            let output = ValuesMut::new(format, &mut self.output, len)?;
-            return Ok(run(Job::dequantize(&quantized, output)?)?);
-        }
-        let (values, output) = (Values::new(format, &self.input, len)?, &mut self.output[..]);
-        Ok(match (self.target, self.direction) {
-            (Target::Cast(cast), Direction::RoundTrip) => {
-                run(Job::round_trip(cast, values, output)?)?
-            }
-            (Target::Cast(cast), _) => run(Job::convert(cast, values, output)?)?,
-            (Target::Scheme(scheme), Direction::RoundTrip) => {
-                run(Job::fake_quantize(scheme, shape, values, output)?)?
-            }
-            (Target::Scheme(scheme), _) => {
-                let mut quantized =
-                    Quantized { scheme, shape, codes: output, scales, tensor_scale };
-                let result = run(Job::quantize(values, &mut quantized)?)?;
-                self.tensor_scale = quantized.tensor_scale;
-                result
-            }
-        })
+        let operation = self.operation();
+        let scales = Scales::Write(&mut self.scales, &mut self.tensor_scale);
+        Ok(run(Job::from_bytes(operation, Some(&self.input), &mut self.output, scales)?)?)
     }
 }
 

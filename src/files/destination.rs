@@ -5,20 +5,23 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{fs, io};
 
+use super::array::Kind;
+use super::checkpoint::Checkpoint;
+use super::error::{Context, Error, Result};
+use super::input::names::is_weights;
+use super::input::shard::stamp;
+use super::json;
 use super::manifest::{self, Checksum, MANIFEST, Manifest};
-use crate::files::error::{Context, Error, Result};
-use crate::files::input::{is_weights, stamp};
-use crate::files::stored::Kind;
-use crate::files::{Checkpoint, json};
+use super::message::{Message, Setting, message};
 
 /// The staging folder's name, where it lies inside the output.
 const INNER_STAGING: &str = ".narrowcast.partial";
 
 #[derive(Clone, Debug)]
 pub struct Destination {
-    /// As the user wrote it.
+    /// The path as the user wrote it.
     pub shown: PathBuf,
-    /// With the links before its last part resolved.
+    /// The absolute path, with every link resolved but one in its last part.
     pub path: PathBuf,
     /// The hidden folder beside or inside it, in which it is built.
     pub staging: PathBuf,
@@ -95,14 +98,14 @@ impl Destination {
         if kind == Kind::Folder && (input.kind != Kind::Folder || is_weights(output)) {
             let (shown, extensions) = (output.display(), Kind::EXTENSIONS);
             let or = if input.kind == Kind::Folder { ", or name a folder" } else { "" };
-            return Err(Error::Usage(format!("the output {shown} must end in {extensions}{or}")));
+            return Err(Error::usage(format!("the output {shown} must end in {extensions}{or}")));
         }
         destination.check_replaceable()?;
         Ok(destination)
     }
 
-    fn refuse(&self, why: &str) -> Result<()> {
-        Err(Error::Refused(format!("the output {} {why}", self.shown.display())))
+    fn refuse(&self, why: impl Into<Message>) -> Result<()> {
+        Err(Error::refused(message![format!("the output {} ", self.shown.display()), why.into()]))
     }
 
     fn check_apart(&self, input: &Checkpoint) -> Result<()> {
@@ -145,7 +148,7 @@ impl Destination {
                 self.refuse("exists, and is not an ordinary file")
             }
             _ if self.in_place && self.old_entries().reading(&self.shown)?.is_empty() => Ok(()),
-            _ if !self.force => self.refuse("exists; replace it with --force"),
+            _ if !self.force => self.refuse(message!["exists; replace it with ", Setting::Force]),
             Kind::Folder => self.check_folder(),
             _ => Ok(()),
         }
@@ -166,7 +169,7 @@ impl Destination {
             Ok(manifest) => manifest,
             Err(_) if !path.exists() => Manifest::default(),
             Err(_) => {
-                return self.refuse(&format!(
+                return self.refuse(format!(
                     "has no checksums in its {MANIFEST}, so its files may have changed since they \
                      were written; delete it yourself, or name another output"
                 ));
@@ -183,7 +186,7 @@ impl Destination {
             } else if let Some(checksum) = files.get(&key).filter(|_| found.is_file()) {
                 ours.push((key, path, checksum, found.len()));
             } else if found.is_dir() || !(key == MANIFEST || name.ends_with(".DS_Store")) {
-                return self.refuse(&format!(
+                return self.refuse(format!(
                     "holds {key}, which narrowcast did not write; only an empty folder or its own \
                      output is replaced"
                 ));
@@ -196,7 +199,7 @@ impl Destination {
                 || (bytes == checksum.bytes
                     && Checksum::of_file(&path).reading(&path)? == *checksum);
             if !is_same {
-                return self.refuse(&format!(
+                return self.refuse(format!(
                     "holds {key}, which has changed since narrowcast wrote it; move or delete that \
                      file, or name another output"
                 ));

@@ -49,7 +49,7 @@ pub struct Encoding {
 }
 
 #[derive(Clone, Debug)]
-pub struct Stored {
+pub struct Array {
     pub name: String,
     pub format: Format,
     pub axes: Vec<u64>,
@@ -59,7 +59,7 @@ pub struct Stored {
     pub encoding: Encoding,
 }
 
-impl Stored {
+impl Array {
     /// An array that has no place yet.
     pub fn new(name: String, format: Format, axes: Vec<u64>) -> Self {
         Self { name, format, axes, file: 0, offset: 0, encoding: Encoding::default() }

@@ -4,37 +4,16 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::parts::{ADAPTER_CONFIG, is_adapter};
-use super::{CONFIG, MODELOPT_CONFIG, variants};
+use super::step::LeftOut;
+use crate::files::checkpoint::Checkpoint;
 use crate::files::error::{Context, Error, Result};
-use crate::files::output::MANIFEST;
-use crate::files::{Checkpoint, LeftOut};
+use crate::files::input::names::{
+    ADAPTER_CONFIG, CONFIG, MAX_DEPTH, MODELOPT_CONFIG, has_extension, is_adapter, is_weights,
+};
+use crate::files::manifest::MANIFEST;
+use crate::files::signature::refuse_pointer;
 
-const WEIGHTS: &[&str] = &[
-    "safetensors",
-    "sft",
-    "bin",
-    "pt",
-    "pth",
-    "ckpt",
-    "pkl",
-    "h5",
-    "keras",
-    "msgpack",
-    "onnx",
-    "onnx_data",
-    "gguf",
-    "ggml",
-    "tflite",
-    "ot",
-    "npy",
-    "npz",
-    "pb",
-    "mlmodel",
-    "engine",
-    "nemo",
-];
-const TEXTS: &[&str] = &["json", "txt", "model", "jinja", "tiktoken", "md", "py"];
+const TEXTS: &str = "json txt model jinja tiktoken md py";
 const QUANTIZER_FILES: &[&str] = &[
     MODELOPT_CONFIG,
     "quantize_config.json",
@@ -43,7 +22,6 @@ const QUANTIZER_FILES: &[&str] = &[
     "recipe.yaml",
 ];
 const MAX_BYTES: u64 = 256 << 20;
-pub const MAX_DEPTH: usize = 8;
 
 const UNCONVERTED: &str = "it holds weights that are not converted";
 
@@ -65,16 +43,6 @@ pub fn side_files(input: &Checkpoint) -> Result<SideFiles> {
         Walk { input, root: real(&input.path)?, stores, shards, found: SideFiles::default() };
     walk.folder(Path::new(""))?;
     Ok(walk.found)
-}
-
-fn has_extension(path: &Path, among: &[&str]) -> bool {
-    path.extension().is_some_and(|found| among.iter().any(|e| found.eq_ignore_ascii_case(e)))
-}
-
-/// Whether its name is that of a file of weights, in any format, or of their index.
-pub fn is_weights(path: &Path) -> bool {
-    let name = variants::split(&path.file_name().unwrap_or_default().to_string_lossy()).0;
-    has_extension(name.strip_suffix(".index.json").map_or(path, Path::new), WEIGHTS)
 }
 
 struct Walk<'a> {
@@ -157,7 +125,7 @@ impl Walk<'_> {
             } else if !self.may_follow(&path, &path.canonicalize().reading(&path)?) {
                 "it links to an unrelated file outside the folder"
             } else {
-                super::refuse_pointer(&path)?;
+                refuse_pointer(&path)?;
                 self.found.copied.push(relative);
                 return Ok(());
             }

@@ -1,0 +1,87 @@
+//! The schemes that a model folder can be written in.
+
+use serde_json::{Value, json};
+
+use crate::files::error::{Error, Result};
+use crate::files::layouts::ours::stores_like;
+use crate::files::message::{Message, Setting, message};
+use crate::files::tensor::Tensor;
+use crate::spec::{Block, Format, Scheme};
+
+/// A way of storing weights that a config can describe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    Fp8Tensor,
+    Fp8Row,
+    Fp8Group,
+    Fp8Block,
+    Mxfp8,
+    Mxfp4,
+    Nvfp4,
+}
+
+use Storage::{Fp8Block, Fp8Group, Fp8Row, Fp8Tensor, Mxfp4, Mxfp8, Nvfp4};
+
+impl Storage {
+    pub const ALL: [Self; 7] = [Fp8Tensor, Fp8Row, Fp8Group, Fp8Block, Mxfp8, Mxfp4, Nvfp4];
+
+    pub fn of(scheme: Scheme) -> Option<Self> {
+        if (scheme.element, scheme.scale.format()) != (Format::FLOAT8_E4M3FN, Format::FLOAT32) {
+            return [Mxfp8, Mxfp4, Nvfp4].into_iter().find(|s| stores_like(scheme, s.scheme()));
+        }
+        match scheme.block {
+            Block::TENSOR => Some(Fp8Tensor),
+            Block::ROW => Some(Fp8Row),
+            Block { rows: 1, .. } => Some(Fp8Group),
+            Block { rows, columns } => (rows.max(columns) != Block::ALL).then_some(Fp8Block),
+        }
+    }
+
+    /// The storage of `scheme`, which a model folder must have.
+    pub fn required(scheme: Scheme) -> Result<Self> {
+        Self::of(scheme).ok_or_else(|| {
+            let known = Self::ALL.map(|storage| storage.scheme().to_string()).join(", ");
+            Error::refused(message![
+                format!(
+                    "no loader takes a model folder in {scheme}; choose one of {known}, or \
+                 use "
+                ),
+                Setting::FakeQuant
+            ])
+        })
+    }
+
+    /// Its usual scheme.
+    pub fn scheme(self) -> Scheme {
+        match self {
+            Fp8Tensor => Scheme::FP8_TENSOR,
+            Fp8Row => Scheme::FP8_ROW,
+            Fp8Group => Scheme::FP8_GROUP,
+            Fp8Block => Scheme::FP8_BLOCK,
+            Mxfp8 => Scheme::MXFP8,
+            Mxfp4 => Scheme::MXFP4,
+            Nvfp4 => Scheme::NVFP4,
+        }
+    }
+
+    /// compressed-tensors' name for it, and its description of weights in such blocks.
+    pub fn describe(self, Block { rows, columns }: Block) -> (&'static str, Value) {
+        let grouped = |strategy, dtype| json!({ "strategy": strategy, "group_size": columns, "scale_dtype": dtype });
+        let float = "float-quantized";
+        match self {
+            Fp8Tensor => (float, json!({ "strategy": "tensor" })),
+            Fp8Row => (float, json!({ "strategy": "channel" })),
+            Fp8Group => (float, json!({ "strategy": "group", "group_size": columns })),
+            Fp8Block => (float, json!({ "strategy": "block", "block_structure": [rows, columns] })),
+            Mxfp8 => ("mxfp8-quantized", grouped("group", "torch.uint8")),
+            Mxfp4 => ("mxfp4-pack-quantized", grouped("group", "torch.uint8")),
+            Nvfp4 => ("nvfp4-pack-quantized", grouped("tensor_group", "torch.float8_e4m3fn")),
+        }
+    }
+}
+
+/// Whether the tensor's rows end in part of one of the scheme's blocks.
+pub fn is_ragged(tensor: &Tensor, scheme: Scheme) -> bool {
+    let group = scheme.block.columns;
+    group != Block::ALL && !tensor.shape().columns.is_multiple_of(group)
+}
