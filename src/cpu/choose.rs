@@ -4,26 +4,26 @@
 //! `docs/architecture.md` draws their order.
 
 use super::fast::{bfloat16, float16, narrow::Narrower, widen::Widener};
-use super::native::{self, all_finite};
-use super::pack::add_imaginary;
-use super::rounding::NO_LOSSES;
+use super::losses::{NO_LOSSES, TileLosses};
+use super::native::{self, add_imaginary, all_finite};
 use super::tiles::{Tile, there_and_back, width};
 use super::{fallback, general};
-use crate::spec::{Cast, FloatFormat, Format, IntegerFormat, Kind, Losses, Overflow, Rounding};
+use crate::spec::{Cast, FloatFormat, Format, IntegerFormat, Kind, Overflow, Rounding, Specials};
 
 /// Converts a tile of the real format `from`.
 #[inline(always)]
-pub(super) fn convert(from: &Format, cast: &Cast, mut tile: Tile<'_>) -> Losses {
+pub(super) fn convert(from: &Format, cast: &Cast, mut tile: Tile<'_>) -> TileLosses {
     match by_vectors(from, cast, &mut tile) {
         // Only the fallback loop keeps the payload of a NaN.
         Some(losses) if losses.nan == 0 || !cast.keeps_payload(*from) => losses,
-        _ if cast.format.is_complex() => to_complex(from, cast, tile),
+        _ if let Kind::Complex(part) = cast.format.0 => to_complex(from, part, cast, tile),
         _ => in_parts(from, cast, tile),
     }
 }
 
 /// Tries again on short parts, so that a few odd values send only their neighbours the slow way.
-fn in_parts(from: &Format, cast: &Cast, mut tile: Tile<'_>) -> Losses {
+#[inline(never)]
+fn in_parts(from: &Format, cast: &Cast, mut tile: Tile<'_>) -> TileLosses {
     const PART: usize = 64;
     let len = tile.len;
     if len <= PART {
@@ -33,22 +33,26 @@ fn in_parts(from: &Format, cast: &Cast, mut tile: Tile<'_>) -> Losses {
     (0..len).step_by(PART).map(part).sum()
 }
 
-fn to_complex(from: &Format, cast: &Cast, tile: Tile<'_>) -> Losses {
-    let real = Cast { format: cast.format.part(), ..*cast };
-    let width = width(real.format);
-    if real.format == *from && from.as_float().is_some_and(|f| all_finite(f, tile.input)) {
-        add_imaginary(width, tile.input, tile.output);
+#[inline(never)]
+fn to_complex(from: &Format, part: FloatFormat, cast: &Cast, mut tile: Tile<'_>) -> TileLosses {
+    let real = Cast { format: part.into(), ..*cast };
+    if real.format == *from && add_imaginary(part, tile.reborrow()) {
         return NO_LOSSES;
     }
     let spread = |losses, tile: Tile<'_>| {
-        add_imaginary(width, tile.input, tile.output);
+        add_imaginary(part, tile);
         losses
     };
-    tile.through(width, |tile| convert(from, &real, tile), spread)
+    tile.through(width(real.format), |tile| convert(from, &real, tile), spread)
 }
 
 /// Converts a tile of `format` by `cast`, and then by `back`.
-pub(super) fn round_trip(format: &Format, cast: &Cast, back: &Cast, mut tile: Tile<'_>) -> Losses {
+pub(super) fn round_trip(
+    format: &Format,
+    cast: &Cast,
+    back: &Cast,
+    mut tile: Tile<'_>,
+) -> TileLosses {
     if matches!((*format, cast.format), (Format::FLOAT32, Format::BFLOAT16))
         && let Some(losses) = bfloat16::narrow::<4>(cast.rounding, tile.reborrow())
     {
@@ -60,7 +64,7 @@ pub(super) fn round_trip(format: &Format, cast: &Cast, back: &Cast, mut tile: Ti
 }
 
 /// Runs the vectorized loops, or returns `None` if they cannot take this pair or these values.
-fn by_vectors(from: &Format, cast: &Cast, tile: &mut Tile<'_>) -> Option<Losses> {
+fn by_vectors(from: &Format, cast: &Cast, tile: &mut Tile<'_>) -> Option<TileLosses> {
     match (&from.0, &cast.format.0) {
         (Kind::Complex(_), _) | (_, Kind::Complex(_)) => None,
         (Kind::Bool, _) => {
@@ -68,10 +72,15 @@ fn by_vectors(from: &Format, cast: &Cast, tile: &mut Tile<'_>) -> Option<Losses>
             valid.then(|| by_vectors(&Format::UINT8, cast, tile))?
         }
         (Kind::Integer(_), Kind::Bool) => {
-            Some(native::to_bool(width(*from), u64::MAX, tile.reborrow()))
+            native::to_bool(width(*from), u64::MAX, tile.reborrow());
+            Some(NO_LOSSES)
         }
-        (Kind::Float(float), Kind::Bool) => (float.is_signed() && all_finite(*float, tile.input))
-            .then(|| native::to_bool(width(*from), float.magnitude_mask(), tile.reborrow())),
+        (Kind::Float(float), Kind::Bool) => {
+            // An fnuz format's NaN has the magnitude of zero, so it needs a search of its own.
+            let hides_nan = float.specials() == Specials::Fnuz && !all_finite(*float, tile.input);
+            let top = native::to_bool(width(*from), float.magnitude_mask(), tile.reborrow());
+            (float.is_signed() && !hides_nan && top <= float.largest_code()).then_some(NO_LOSSES)
+        }
         (Kind::Integer(integer), _) => from_integer(*integer, cast, tile.reborrow()),
         (Kind::Float(float), _) => from_float(from, float, cast, tile.reborrow()),
     }
@@ -83,8 +92,8 @@ fn via(
     between: &Format,
     cast: &Cast,
     tile: Tile<'_>,
-    first: impl FnOnce(Tile<'_>) -> Option<Losses>,
-) -> Option<Losses> {
+    first: impl FnOnce(Tile<'_>) -> Option<TileLosses>,
+) -> Option<TileLosses> {
     if *between == cast.format {
         return first(tile);
     }
@@ -94,7 +103,7 @@ fn via(
 }
 
 #[inline(always)]
-fn from_integer(from: IntegerFormat, cast: &Cast, tile: Tile<'_>) -> Option<Losses> {
+fn from_integer(from: IntegerFormat, cast: &Cast, tile: Tile<'_>) -> Option<TileLosses> {
     let (to, bits) = (&cast.format, from.bits());
     if bits == 4 {
         return via(&Format::INT8, cast, tile, |tile| Some(native::int4_to_int8(tile)));
@@ -125,7 +134,7 @@ fn from_float(
     float: &FloatFormat,
     cast: &Cast,
     mut tile: Tile<'_>,
-) -> Option<Losses> {
+) -> Option<TileLosses> {
     let (to, rounding) = (&cast.format, cast.rounding);
     if from == to && from.bits() == from.storage_bits() && all_finite(*float, tile.input) {
         tile.output.copy_from_slice(tile.input);
@@ -165,7 +174,7 @@ fn from_narrow(
     float: FloatFormat,
     cast: &Cast,
     mut tile: Tile<'_>,
-) -> Option<Losses> {
+) -> Option<TileLosses> {
     let directly = match (*from, cast.format) {
         (_, Format::FLOAT32) => widen_to_float32(float, tile.reborrow()).then_some(NO_LOSSES),
         (_, Format::BFLOAT16) => widen_to_bfloat16(float, tile.reborrow()),
@@ -179,7 +188,7 @@ fn from_narrow(
 
 /// Casts float32 to the cast's format, which is narrow. A NaN does not keep its payload.
 #[inline]
-fn narrow_float32(cast: &Cast, mut tile: Tile<'_>) -> Option<Losses> {
+fn narrow_float32(cast: &Cast, mut tile: Tile<'_>) -> Option<TileLosses> {
     let in_range = match (cast.format, cast.rounding) {
         (Format::BFLOAT16, rounding) => bfloat16::narrow::<2>(rounding, tile.reborrow()),
         (Format::FLOAT16, Rounding::NearestEven) if float16::is_there() => {
@@ -190,7 +199,10 @@ fn narrow_float32(cast: &Cast, mut tile: Tile<'_>) -> Option<Losses> {
         }
         _ => return Some(general::from_float32(cast.format.as_narrow()?, cast, tile, true)),
     };
-    in_range.or_else(|| Some(general::from_float32(cast.format.as_narrow()?, cast, tile, false)))
+    if in_range.is_some() {
+        return in_range;
+    }
+    Some(general::from_float32(cast.format.as_narrow()?, cast, tile, false))
 }
 
 /// Decodes to float32, and says whether all values are finite. A NaN loses its payload.
@@ -210,7 +222,7 @@ pub(super) fn widen_to_float32(from: FloatFormat, mut tile: Tile<'_>) -> bool {
 }
 
 /// Decodes a byte's worth of float to bfloat16, which holds them all, unless one is not finite.
-fn widen_to_bfloat16(from: FloatFormat, tile: Tile<'_>) -> Option<Losses> {
+fn widen_to_bfloat16(from: FloatFormat, tile: Tile<'_>) -> Option<TileLosses> {
     Widener::new(&from.into()).filter(|_| all_finite(from, tile.input))?.widen::<2>(tile);
     Some(NO_LOSSES)
 }

@@ -2,7 +2,8 @@
 //!
 //! The general loops are plain loops over these functions, which the compiler turns into SIMD.
 
-use super::rounding::{Encoded, SpecialCodes, increment, keeps_infinity};
+use super::losses::Encoded;
+use super::rounding::{SpecialCodes, increment, keeps_infinity};
 use crate::spec::{FloatFormat, Overflow, Rounding, Specials};
 
 pub(super) const SIGN: u32 = 0x8000_0000;

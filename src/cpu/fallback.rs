@@ -1,12 +1,11 @@
 //! The fallback loop: any real format to any other, an element at a time, through a 64-bit
 //! significand. It takes the pairs, modes and values that no vectorized loop does.
 
-use super::rounding::{Encoded, SpecialCodes, increment, keeps_infinity};
+use super::losses::{Encoded, NO_LOSSES, TileLosses};
+use super::rounding::{SpecialCodes, increment, keeps_infinity};
 use super::simd::specialized;
 use super::tiles::{Tile, width};
-use crate::spec::{
-    Cast, FloatFormat, Format, IntegerFormat, Kind, Losses, Overflow, Rounding, Specials,
-};
+use crate::spec::{Cast, FloatFormat, Format, IntegerFormat, Kind, Overflow, Rounding, Specials};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Class {
@@ -176,7 +175,7 @@ impl Rounder {
 }
 
 /// Converts a tile of `from` by `cast`.
-pub(super) fn convert(from: Format, cast: &Cast, tile: Tile<'_>) -> Losses {
+pub(super) fn convert(from: Format, cast: &Cast, tile: Tile<'_>) -> TileLosses {
     let keeps_payload = cast.keeps_payload(from);
     let payload_shift = keeps_payload.then(|| cast.format.bits() - from.bits());
     match from.0 {
@@ -198,7 +197,7 @@ pub(super) fn encode_each(
     cast: &Cast,
     tile: Tile<'_>,
     number: impl FnMut(usize, u64) -> Unpacked,
-) -> Losses {
+) -> TileLosses {
     each(cast, None, tile, number)
 }
 
@@ -206,9 +205,9 @@ pub(super) fn encode_each(
 fn each(
     cast: &Cast,
     payload_shift: Option<u32>,
-    Tile { len, input, output, random, spare }: Tile<'_>,
+    Tile { len, input, output, random, spare, .. }: Tile<'_>,
     mut number: impl FnMut(usize, u64) -> Unpacked,
-) -> Losses {
+) -> TileLosses {
     let (rounding, to) = (cast.rounding, cast.format);
     let increments = [increment(rounding, false), increment(rounding, true)];
     let rounder = Rounder { rounding, increments, policy: cast.policy() };
@@ -219,7 +218,7 @@ fn each(
             code[..IN].copy_from_slice(word);
         }
     });
-    let mut losses = Losses::default();
+    let mut losses = NO_LOSSES;
     for (at, code) in codes.iter_mut().enumerate() {
         let number = number(at, u64::from_le_bytes(*code));
         let random = random.get(at).copied().unwrap_or(0);
@@ -236,7 +235,8 @@ fn each(
                 Encoded { code: (number.significand != 0).into(), ..Encoded::default() }
             }
         };
-        losses += Encoded { nan: matches!(number.class, Class::Nan(_)), ..encoded }.losses();
+        losses =
+            losses + Encoded { nan: matches!(number.class, Class::Nan(_)), ..encoded }.losses();
         *code = encoded.code.to_le_bytes();
     }
     specialized!(OUT: usize = width(to), [1, 2, 4, 8] => {

@@ -4,10 +4,10 @@
 //! plain loop over a function of `element.rs`, which the compiler vectorizes.
 
 use super::element::{Decoder, Encoder, INFINITY, NAN, SIGN, less, max, pick};
-use super::rounding::NO_LOSSES;
+use super::losses::{NO_LOSSES, TileLosses};
 use super::simd::{load, specialized, store, vectorized, words, words_mut};
 use super::tiles::{Tile, width};
-use crate::spec::{Cast, FloatFormat, Losses, Rounding};
+use crate::spec::{Cast, FloatFormat, Rounding};
 
 /// Writes codes of `OUT` bytes, and gives up if a value was out of range. If `SCALED`, it divides
 /// and clamps, and gives up only on a quotient that is not finite.
@@ -15,7 +15,7 @@ pub(super) fn encode_in_range<const OUT: usize, const SCALED: bool, const RANDOM
     encoder: Encoder,
     Tile { len, input, output, random, .. }: Tile<'_>,
     divisors: &[f32],
-) -> Option<Losses> {
+) -> Option<TileLosses> {
     let (top, zeros, clamps) = vectorized! {
         let (input, output) = (words::<4>(input, len), &mut words_mut::<OUT>(output)[..len]);
         let divisors = if SCALED { &divisors[..len] } else { divisors };
@@ -34,7 +34,7 @@ pub(super) fn encode_in_range<const OUT: usize, const SCALED: bool, const RANDOM
         }
         (top, zeros, clamps)
     };
-    let losses = Losses { overflowed: clamps.into(), became_zero: zeros.into(), ..NO_LOSSES };
+    let losses = TileLosses { overflowed: clamps as u16, became_zero: zeros as u16, ..NO_LOSSES };
     (top <= if SCALED { INFINITY - 1 } else { encoder.largest }).then_some(losses)
 }
 
@@ -44,7 +44,7 @@ pub(super) fn encode_any<const OUT: usize, const SCALED: bool, const RANDOM: boo
     Tile { len, input, output, random, .. }: Tile<'_>,
     divisors: &[f32],
     blank: bool,
-) -> Losses {
+) -> TileLosses {
     let [overflowed, became_zero, nan, undefined] = vectorized! {
         let (input, output) = (words::<4>(input, len), &mut words_mut::<OUT>(output)[..len]);
         let divisors = if SCALED { &divisors[..len] } else { divisors };
@@ -68,8 +68,8 @@ pub(super) fn encode_any<const OUT: usize, const SCALED: bool, const RANDOM: boo
         }
         counts
     }
-    .map(u64::from);
-    Losses { overflowed, became_zero, nan, undefined }
+    .map(|count| count as u16);
+    TileLosses { overflowed, became_zero, nan, undefined }
 }
 
 /// Casts to any narrow format. Unless `may_be_in_range`, a fast loop has already given up.
@@ -79,7 +79,7 @@ pub(super) fn from_float32(
     cast: &Cast,
     mut tile: Tile<'_>,
     may_be_in_range: bool,
-) -> Losses {
+) -> TileLosses {
     let encoder = Encoder::new(to, cast.rounding, cast.policy());
     specialized!(OUT: usize = width(to.into()), [1, 2, 4] => {
         specialized!(RANDOM: bool = cast.rounding == Rounding::Stochastic, [false, true] => {

@@ -8,6 +8,8 @@ mod element;
 mod fallback;
 mod fast;
 mod general;
+mod losses;
+mod memory;
 mod native;
 mod pack;
 mod rounding;
@@ -20,10 +22,12 @@ mod tiles;
 pub(crate) use element::{decode_scalar, encode_scalar};
 
 use self::choose::{convert, round_trip};
+use self::losses::TileLosses;
 use self::tiles::{Span, Tile};
 use crate::reference::guarded;
-use crate::spec::{Job, Losses, Operation, Result, Scheme, Shape, Values, Verb};
+use crate::spec::{Cast, Job, Losses, Operation, Result, Rounding, Scheme, Shape, Values, Verb};
 
+#[inline(always)]
 pub(crate) fn run(job: Job<'_>) -> Result<Losses> {
     guarded(job, execute, |job| Ok(execute(job)))
 }
@@ -31,6 +35,11 @@ pub(crate) fn run(job: Job<'_>) -> Result<Losses> {
 /// Does the job's work. An element with no result gets code 0, and is counted.
 pub(crate) fn execute(job: &mut Job<'_>) -> Losses {
     let Job { operation, input, output, scales, .. } = job;
+    if let (Verb::Convert(cast), Some(input)) = (&operation.verb, *input)
+        && let Some(losses) = as_one_tile(operation, cast, input, output)
+    {
+        return losses.widened();
+    }
     let (span, from) = (Span::new(operation, *input, output), &operation.values);
     match &operation.verb {
         Verb::Convert(cast) => each_tile(span, |tile| convert(from, cast, tile)),
@@ -44,8 +53,26 @@ pub(crate) fn execute(job: &mut Job<'_>) -> Losses {
     }
 }
 
+/// Casts a job that is a tile as it stands. Cutting it up would take longer than a short loop does.
 #[inline(always)]
-fn each_tile(span: Span<'_>, work: impl Fn(Tile<'_>) -> Losses + Sync) -> Losses {
+fn as_one_tile(
+    operation: &Operation,
+    cast: &Cast,
+    input: &[u8],
+    output: &mut [u8],
+) -> Option<TileLosses> {
+    let (from, len) = (&operation.values, operation.elements() as usize);
+    let has_whole_bytes = from.bits() >= 8 && cast.format.bits() >= 8;
+    let is_tile = (1..=scratch::TILE).contains(&len) && has_whole_bytes;
+    (is_tile && cast.rounding != Rounding::Stochastic).then(|| {
+        scratch::with(|spare, _| {
+            convert(from, cast, Tile { len, input, output, random: &[], spare, streams: false })
+        })
+    })
+}
+
+#[inline(always)]
+fn each_tile(span: Span<'_>, work: impl Fn(Tile<'_>) -> TileLosses + Sync) -> Losses {
     let run =
         |span: Span<'_>| scratch::with(|spare, _| span.for_each_tile(spare, |_, tile| work(tile)));
     match threads::worth(span.len) {

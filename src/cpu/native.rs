@@ -6,14 +6,12 @@
 #![allow(clippy::unnecessary_cast)]
 
 use super::element::{INFINITY, NAN, SIGN, max, pick};
-use super::rounding::{
-    AT_RANDOM, BY_THRESHOLD, Method, NO_LOSSES, TO_EVEN, increment, is_outward, method,
-};
+use super::losses::{NO_LOSSES, TileLosses};
+use super::memory::{Writer, prefetch};
+use super::rounding::{AT_RANDOM, BY_THRESHOLD, Method, TO_EVEN, increment, is_outward, method};
 use super::simd::{specialized, vectorized, words, words_mut};
 use super::tiles::{Tile, width};
-use crate::spec::{
-    Cast, Element, FloatFormat, IntegerFormat, Losses, Overflow, Rounding, Specials,
-};
+use crate::spec::{Cast, Element, FloatFormat, IntegerFormat, Overflow, Rounding, Specials};
 
 /// Compiles `$body` for each listed case of `$value`, with the types that go with it.
 macro_rules! typed {
@@ -44,15 +42,31 @@ macro_rules! integer {
     };
 }
 
+/// The input bytes that are converted in the cache and then streamed out. More let memory idle.
+const BURST: usize = 1024;
+
 /// Writes `$body` of each `$value` of the tile.
 macro_rules! map {
-    ($tile:expr, |$value:ident: $from:ty| -> $to:ty $body:block) => {
-        let input = $tile.input.as_chunks::<{ size_of::<$from>() }>().0;
-        for (output, input) in $tile.output.as_chunks_mut().0.iter_mut().zip(input) {
-            let $value = <$from>::from_le_bytes(*input);
-            *output = <$to>::to_le_bytes($body);
+    ($tile:expr, |$value:ident: $from:ty| -> $to:ty $body:block) => {{
+        let mut writer = Writer::new($tile.output, $tile.streams);
+        for input in $tile.input.chunks(if writer.streams() { BURST } else { usize::MAX }) {
+            let (bytes, streams) =
+                (input.len() / size_of::<$from>() * size_of::<$to>(), writer.streams());
+            let room = if streams {
+                prefetch(input);
+                &mut $tile.spare[..bytes]
+            } else {
+                writer.take(bytes)
+            };
+            for (output, input) in room.as_chunks_mut().0.iter_mut().zip(input.as_chunks().0) {
+                let $value = <$from>::from_le_bytes(*input);
+                *output = <$to>::to_le_bytes($body);
+            }
+            if streams {
+                writer.write(room);
+            }
         }
-    };
+    }};
 }
 
 /// The greatest `(code ^ flip) & mask` among codes of `width` bytes.
@@ -76,15 +90,41 @@ pub(super) fn all_finite(format: FloatFormat, codes: &[u8]) -> bool {
     }
 }
 
-/// Whether each code has any bit of `mask`.
-pub(super) fn to_bool(width: usize, mask: u64, tile: Tile<'_>) -> Losses {
+/// Writes whether each code has any bit of `mask`, and returns the greatest `code & mask`.
+pub(super) fn to_bool(width: usize, mask: u64, tile: Tile<'_>) -> u64 {
     unsigned!(U = width => vectorized! {
-        map!(tile, |code: U| -> u8 { (code & mask as U != 0).into() });
-    });
-    NO_LOSSES
+        let mut top = 0;
+        map!(tile, |code: U| -> u8 {
+            top = top.max(code & mask as U);
+            (code & mask as U != 0).into()
+        });
+        top as u64
+    })
 }
 
-pub(super) fn int4_to_int8(tile: Tile<'_>) -> Losses {
+/// Follows each real part with an imaginary +0, and says whether all are finite.
+pub(super) fn add_imaginary(part: FloatFormat, tile: Tile<'_>) -> bool {
+    let magnitudes = part.magnitude_mask();
+    macro_rules! doubled {
+        ($part:ty, $whole:ty) => {
+            vectorized! {
+                let mut top = 0;
+                map!(tile, |code: $part| -> $whole {
+                    top = top.max(code & magnitudes as $part);
+                    code.into()
+                });
+                top as u64 <= part.largest_code()
+            }
+        };
+    }
+    match part.bits() {
+        16 => doubled!(u16, u32),
+        32 => doubled!(u32, u64),
+        _ => doubled!(u64, u128),
+    }
+}
+
+pub(super) fn int4_to_int8(tile: Tile<'_>) -> TileLosses {
     vectorized! {
         map!(tile, |code: u8| -> u8 { (code ^ 8).wrapping_sub(8) });
     };
@@ -97,7 +137,7 @@ pub(super) fn integer_to_integer(
     to: IntegerFormat,
     policy: Overflow,
     mut tile: Tile<'_>,
-) -> Option<Losses> {
+) -> Option<TileLosses> {
     let (low, high) = (from.min().max(to.min()), from.max().min(to.max()));
     let wrap = |tile: Tile<'_>| {
         integer!(I = from => unsigned!(U = to.bits().div_ceil(8) => vectorized! {
@@ -109,7 +149,7 @@ pub(super) fn integer_to_integer(
                 if size_of::<I>() <= 2 { few += u16::from(outside) } else { many += I::from(outside) }
                 value as U
             });
-            u64::from(few) + many as u64
+            few + many as u16
         }))
     };
     let clamp = |tile: Tile<'_>| {
@@ -128,11 +168,11 @@ pub(super) fn integer_to_integer(
     if to.bits() == 4 {
         tile.output.iter_mut().for_each(|code| *code &= 0xF);
     }
-    Some(Losses { overflowed, ..NO_LOSSES })
+    Some(TileLosses { overflowed, ..NO_LOSSES })
 }
 
 /// Rounds an integer of whole bytes to the nearest float of `width` bytes, 4 or 8.
-pub(super) fn integer_to_float(from: IntegerFormat, width: usize, tile: Tile<'_>) -> Losses {
+pub(super) fn integer_to_float(from: IntegerFormat, width: usize, tile: Tile<'_>) -> TileLosses {
     integer!(I = from => typed!(F = width, {4 => f32, _ => f64} => vectorized! {
         map!(tile, |value: I| -> F { value as F });
     }));
@@ -160,7 +200,7 @@ fn to_odd(bits: u64, low: u64) -> u64 {
 }
 
 /// Converts a 64-bit integer to float64: exactly, or rounded to odd with at least 42 bits.
-pub(super) fn integer_to_odd(from: IntegerFormat, tile: Tile<'_>) -> Losses {
+pub(super) fn integer_to_odd(from: IntegerFormat, tile: Tile<'_>) -> TileLosses {
     typed!(I = from.is_signed(), {true => i64, false => u64} => vectorized! {
         map!(tile, |value: I| -> f64 {
             let low = if value.abs_diff(0) >> 53 == 0 { 0 } else { 0x7FF };
@@ -171,7 +211,7 @@ pub(super) fn integer_to_odd(from: IntegerFormat, tile: Tile<'_>) -> Losses {
 }
 
 /// Rounds float64 to float32, to odd, unless a finite value is neither zero nor normal there.
-pub(super) fn float64_to_odd(mut tile: Tile<'_>) -> Option<Losses> {
+pub(super) fn float64_to_odd(mut tile: Tile<'_>) -> Option<TileLosses> {
     let quick = tile.reborrow();
     let (top, lost) = vectorized! {
         let (mut top, mut lost) = (0, 0);
@@ -188,7 +228,7 @@ pub(super) fn float64_to_odd(mut tile: Tile<'_>) -> Option<Losses> {
 }
 
 /// Rounds to nearest even, unless a finite value overflows.
-pub(super) fn float64_to_float32(policy: Overflow, mut tile: Tile<'_>) -> Option<Losses> {
+pub(super) fn float64_to_float32(policy: Overflow, mut tile: Tile<'_>) -> Option<TileLosses> {
     let quick = tile.reborrow();
     let (top, zeros) = vectorized! {
         let (mut top, mut zeros) = (0, 0u32);
@@ -205,11 +245,11 @@ pub(super) fn float64_to_float32(policy: Overflow, mut tile: Tile<'_>) -> Option
     } else {
         (policy != Overflow::Clamp).then(|| mend_float32(tile))??
     };
-    Some(Losses { became_zero: zeros.into(), nan, ..NO_LOSSES })
+    Some(TileLosses { became_zero: zeros as u16, nan, ..NO_LOSSES })
 }
 
 /// Rewrites and counts the NaNs among float32s made from float64s, unless a finite one overflowed.
-fn mend_float32(Tile { input, output, .. }: Tile<'_>) -> Option<u64> {
+fn mend_float32(Tile { input, output, .. }: Tile<'_>) -> Option<u16> {
     vectorized! {
         let (mut nans, mut overflows) = (0u32, 0);
         for (code, source) in output.as_chunks_mut().0.iter_mut().zip(input.as_chunks().0) {
@@ -219,7 +259,7 @@ fn mend_float32(Tile { input, output, .. }: Tile<'_>) -> Option<u64> {
             nans += u32::from(source.is_nan());
             overflows |= u32::from((bits & !SIGN == INFINITY) & source.is_finite());
         }
-        (overflows == 0).then_some(nans.into())
+        (overflows == 0).then_some(nans as u16)
     }
 }
 
@@ -229,7 +269,7 @@ pub(super) fn float64_rounded(
     mantissa_bits: u32,
     rounding: Rounding,
     tile: Tile<'_>,
-) -> Option<Losses> {
+) -> Option<TileLosses> {
     let cut = 52 - mantissa_bits;
     let [plus, minus] = [false, true].map(|negative| increment(rounding, negative) >> (64 - cut));
     specialized!(RANDOM: bool = rounding == Rounding::Stochastic, [false, true] => vectorized! {
@@ -249,7 +289,7 @@ pub(super) fn float64_rounded(
 }
 
 /// Widens, unless the policy would change an infinity that is there.
-pub(super) fn float32_to_float64(policy: Overflow, mut tile: Tile<'_>) -> Option<Losses> {
+pub(super) fn float32_to_float64(policy: Overflow, mut tile: Tile<'_>) -> Option<TileLosses> {
     let quick = tile.reborrow();
     let top = vectorized! {
         let mut top = 0;
@@ -270,7 +310,7 @@ pub(super) fn float32_to_float64(policy: Overflow, mut tile: Tile<'_>) -> Option
                 nans += u32::from(value.is_nan());
                 if value.is_nan() { nan } else { f64::from(value).to_bits() }
             });
-            Losses { nan: nans.into(), ..NO_LOSSES }
+            TileLosses { nan: nans as u16, ..NO_LOSSES }
         }
     })
 }
@@ -278,7 +318,7 @@ pub(super) fn float32_to_float64(policy: Overflow, mut tile: Tile<'_>) -> Option
 /// Defines the conversion of a float to any integer, by way of the signed one of its own width.
 macro_rules! float_to_integer {
     ($name:ident, $float:ty, $integer:ty) => {
-        pub(super) fn $name(to: IntegerFormat, cast: &Cast, mut tile: Tile<'_>) -> Option<Losses> {
+        pub(super) fn $name(to: IntegerFormat, cast: &Cast, mut tile: Tile<'_>) -> Option<TileLosses> {
             const WIDTH: usize = size_of::<$float>();
             let from = <$integer>::FORMAT.as_integer()?;
 
@@ -303,7 +343,7 @@ macro_rules! float_to_integer {
                     });
                     (top, zeros)
                 });
-                let losses = Losses { became_zero: zeros as u64, ..NO_LOSSES };
+                let losses = TileLosses { became_zero: zeros as u16, ..NO_LOSSES };
                 (top < limit.to_bits() as $integer).then_some(losses)
             };
             let finish = |mut tile: Tile<'_>| {

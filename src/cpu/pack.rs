@@ -91,13 +91,3 @@ pub(super) fn unpack(bits: usize, packed: &[u8], codes: &mut [u8]) {
         }
     }
 }
-
-/// Follows each real part of `width` bytes with an imaginary +0.
-pub(super) fn add_imaginary(width: usize, parts: &[u8], output: &mut [u8]) {
-    specialized!(N: usize = width, [2, 4, 8] => vectorized! {
-        let output = words_mut::<N>(output).as_chunks_mut::<2>().0;
-        for (number, &real) in output.iter_mut().zip(parts.as_chunks().0) {
-            *number = [real, [0; N]];
-        }
-    })
-}

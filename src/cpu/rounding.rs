@@ -1,31 +1,7 @@
 //! What the loops share about rounding, and what a float format writes for the values that
 //! rounding does not settle.
 
-use crate::spec::{FloatFormat, Losses, Overflow, Rounding};
-
-pub(super) const NO_LOSSES: Losses = Losses { overflowed: 0, became_zero: 0, nan: 0, undefined: 0 };
-
-/// One element's code, and what was lost on the way.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Encoded<Code> {
-    pub code: Code,
-    pub overflowed: bool,
-    pub became_zero: bool,
-    pub nan: bool,
-    pub undefined: bool,
-}
-
-impl<Code> Encoded<Code> {
-    #[inline(always)]
-    pub fn losses(self) -> Losses {
-        Losses {
-            overflowed: self.overflowed as u64,
-            became_zero: self.became_zero as u64,
-            nan: self.nan as u64,
-            undefined: self.undefined as u64,
-        }
-    }
-}
+use crate::spec::{FloatFormat, Overflow, Rounding};
 
 /// Which loop a rounding mode takes. It is a number because a const parameter cannot be an enum.
 pub(super) type Method = u8;

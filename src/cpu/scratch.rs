@@ -5,6 +5,7 @@ use std::cell::Cell;
 use bytemuck::Pod;
 
 /// The elements that go through all steps together. Their steps' buffers fit the first cache.
+/// Twice as many must fit the 16 bits in which the loops count losses.
 pub(super) const TILE: usize = 4096;
 
 const LINE: usize = 64;

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::losses::TileLosses;
+use super::memory::is_worth_streaming;
 use super::pack::{SLACK, pack, unpack};
 use super::scratch::{Spare, TILE, take};
 use super::simd::vectorized;
@@ -27,6 +29,8 @@ pub(super) struct Tile<'a> {
     /// Each element's random bits. There are none unless rounding is stochastic.
     pub random: &'a [u16],
     pub spare: Spare<'a>,
+    /// Whether the output is best written past the cache. A loop is free to ignore this.
+    pub streams: bool,
 }
 
 impl Tile<'_> {
@@ -45,8 +49,8 @@ impl Tile<'_> {
         second: impl FnOnce(A, Tile<'_>) -> B,
     ) -> B {
         let (between, spare) = take(self.spare, self.len * width);
-        let result = first(Tile { output: between, spare, ..self });
-        second(result, Tile { input: between, spare, ..self })
+        let result = first(Tile { output: between, spare, streams: false, ..self });
+        second(result, Tile { input: between, spare, streams: false, ..self })
     }
 
     /// A tile of some of this tile's elements.
@@ -58,6 +62,7 @@ impl Tile<'_> {
             output: &mut self.output[start * to..end * to],
             random: self.random.get(start..end).unwrap_or_default(),
             spare: self.spare,
+            streams: false,
         }
     }
 }
@@ -73,7 +78,8 @@ pub(super) struct Span<'a> {
     input_bits: usize,
     output_bits: usize,
     /// For stochastic rounding, the key and the index of the job's first element.
-    stream: Option<(Key, u64)>,
+    random: Option<(Key, u64)>,
+    streams: bool,
 }
 
 impl<'a> Span<'a> {
@@ -87,11 +93,12 @@ impl<'a> Span<'a> {
         Self {
             start: 0,
             len: operation.elements() as usize,
+            streams: input.is_some_and(|input| is_worth_streaming(input.len(), output.len())),
             input,
             output,
             input_bits: operation.input_format().storage_bits() as usize,
             output_bits: operation.output_format().storage_bits() as usize,
-            stream: (rounding == Rounding::Stochastic).then(|| (Key::new(seed), first_index)),
+            random: (rounding == Rounding::Stochastic).then(|| (Key::new(seed), first_index)),
         }
     }
 
@@ -131,22 +138,25 @@ impl<'a> Span<'a> {
     pub fn for_each_tile(
         self,
         spare: Spare<'_>,
-        mut work: impl FnMut(usize, Tile<'_>) -> Losses,
+        mut work: impl FnMut(usize, Tile<'_>) -> TileLosses,
     ) -> Losses {
         let mut losses = Losses::default();
-        for Span { start, len, input, output, input_bits, output_bits, stream } in self.chunks(TILE)
+        for Span { start, len, input, output, input_bits, output_bits, random, streams } in
+            self.chunks(TILE)
         {
             let (input, spare) = match input {
                 Some(input) if input_bits >= 8 => (input, &mut *spare),
                 _ => staged(input_bits, input.unwrap_or(output), len, spare),
             };
-            let (random, spare) = match stream {
+            let (random, spare) = match random {
                 Some((key, first)) => draw(key, first.wrapping_add(start as u64), len, spare),
                 None => (&[][..], spare),
             };
             let (codes, spare) = take(spare, if output_bits < 8 { len + SLACK } else { 0 });
             let room = if output_bits < 8 { &mut codes[..len] } else { &mut *output };
-            losses += work(start, Tile { len, input, output: room, random, spare });
+            let streams = streams && output_bits >= 8;
+            losses +=
+                work(start, Tile { len, input, output: room, random, spare, streams }).widened();
             if output_bits < 8 {
                 pack(output_bits, codes, len, output);
             }
@@ -196,14 +206,14 @@ fn draw(key: Key, index: u64, len: usize, spare: Spare<'_>) -> (&[u16], Spare<'_
 pub(super) fn there_and_back(
     mut tile: Tile<'_>,
     width: usize,
-    there: impl Fn(usize, Tile<'_>) -> Losses,
-    back: impl Fn(usize, Tile<'_>) -> Losses,
-) -> Losses {
+    there: impl Fn(usize, Tile<'_>) -> TileLosses,
+    back: impl Fn(usize, Tile<'_>) -> TileLosses,
+) -> TileLosses {
     let both = |at: usize, tile: Tile<'_>| {
         let back = |first, tile: Tile<'_>| (first, back(at, Tile { random: &[], ..tile }));
         tile.through(width, |tile| there(at, tile), back)
     };
-    let merged = |first: Losses, second: Losses| Losses {
+    let merged = |first: TileLosses, second: TileLosses| TileLosses {
         overflowed: first.overflowed.max(second.overflowed),
         became_zero: first.became_zero.max(second.became_zero),
         nan: first.nan,

@@ -172,7 +172,7 @@ impl Cast {
     /// ```
     pub fn encode(mut self, number: impl Into<Number>) -> Result<(Code, Losses)> {
         let (number, to_integer) = (number.into(), self.format.as_integer().is_some());
-        self.check(Format::FLOAT64)?;
+        self.check(&Format::FLOAT64)?;
         if to_integer {
             self.overflow.get_or_insert(Overflow::Error);
         }

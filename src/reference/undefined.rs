@@ -1,9 +1,5 @@
 //! Turning a count of elements with no result into an error that names the first.
 
-use std::future::ready;
-use std::pin::pin;
-use std::task::{Context, Poll, Waker};
-
 use super::cast::convert;
 use super::exact::Exact;
 use super::tensor::{execute, first_undefined};
@@ -23,8 +19,21 @@ pub fn run(job: Job<'_>) -> Result<Losses> {
 /// Runs `work`, and fails if an element has no result. Every device runs its jobs through this.
 ///
 /// Devices only count such elements, so `search` goes through the job again to find the first.
+#[inline(always)]
+pub(crate) fn guarded<'a>(
+    mut job: Job<'a>,
+    search: Executor,
+    work: impl FnOnce(&mut Job<'a>) -> Result<Losses>,
+) -> Result<Losses> {
+    job.guard_input(search)?;
+    let losses = work(&mut job)?;
+    job.conclude(losses, search)
+}
+
+/// [`guarded`], for work that waits.
+///
 /// `work` hands the job back, as the future of an async closure that borrowed it could not be `Send`.
-#[inline]
+#[cfg(feature = "gpu")]
 pub(crate) async fn guarded_async<'j, 'a, Work>(
     job: &'j mut Job<'a>,
     search: Executor,
@@ -33,33 +42,29 @@ pub(crate) async fn guarded_async<'j, 'a, Work>(
 where
     Work: Future<Output = (Result<Losses>, &'j mut Job<'a>)>,
 {
-    // In place, the search comes first, so that a job that fails leaves its values as they were.
-    if job.input.is_none() && job.operation.can_fail() {
-        job.find_undefined(search)?;
-    }
+    job.guard_input(search)?;
     let (losses, job) = work(job).await;
-    let losses = losses?;
-    if losses.undefined > 0 {
-        job.find_undefined(search)?;
-    }
-    Ok(losses)
-}
-
-/// [`guarded_async`], for work that does not wait.
-#[inline]
-pub(crate) fn guarded<'a>(
-    mut job: Job<'a>,
-    search: Executor,
-    work: impl FnOnce(&mut Job<'a>) -> Result<Losses>,
-) -> Result<Losses> {
-    let running = pin!(guarded_async(&mut job, search, |job| ready((work(job), job))));
-    match running.poll(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(result) => result,
-        Poll::Pending => unreachable!("nothing in it waits"),
-    }
+    job.conclude(losses?, search)
 }
 
 impl Job<'_> {
+    /// In place, the search comes first, so that a job that fails leaves its values as they were.
+    #[inline(always)]
+    fn guard_input(&self, search: Executor) -> Result<()> {
+        if self.input.is_none() && self.operation.can_fail() {
+            self.find_undefined(search)?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn conclude(&self, losses: Losses, search: Executor) -> Result<Losses> {
+        if losses.undefined > 0 {
+            self.find_undefined(search)?;
+        }
+        Ok(losses)
+    }
+
     /// Fails with the first element that has no result.
     fn find_undefined(&self, search: Executor) -> Result<()> {
         let nan_at = match self.operation.verb {

@@ -160,20 +160,27 @@ impl Cast {
         loses_nan || source == Format::BOOL || self.policy() == Overflow::Error
     }
 
-    pub(crate) fn check(self, source: Format) -> Result<()> {
+    #[inline(always)]
+    pub(crate) fn check(&self, source: &Format) -> Result<()> {
+        let keeps_parts = self.format.is_complex() || !source.is_complex();
+        if keeps_parts && self.overflow.is_none_or(|policy| policy.applies_to(self.format)) {
+            return Ok(());
+        }
+        Err(self.refusal(source, keeps_parts))
+    }
+
+    #[cold]
+    fn refusal(&self, source: &Format, keeps_parts: bool) -> Error {
         let (target, policy) = (self.format, self.policy());
-        if source.is_complex() && !target.is_complex() {
-            return Err(Error::Unsupported(format!(
+        if !keeps_parts {
+            return Error::Unsupported(format!(
                 "{source} does not convert to {target}: the imaginary part would be lost"
-            )));
+            ));
         }
-        if !policy.applies_to(target) {
-            let fitting = Overflow::ALL.iter().filter(|policy| policy.applies_to(target));
-            let fitting = fitting.map(Overflow::to_string).collect::<Vec<_>>().join(", ");
-            return Err(Error::Unsupported(format!(
-                "the overflow policy {policy} does not apply to {target}; choose from {fitting}"
-            )));
-        }
-        Ok(())
+        let fitting = Overflow::ALL.iter().filter(|policy| policy.applies_to(target));
+        let fitting = fitting.map(Overflow::to_string).collect::<Vec<_>>().join(", ");
+        Error::Unsupported(format!(
+            "the overflow policy {policy} does not apply to {target}; choose from {fitting}"
+        ))
     }
 }

@@ -86,10 +86,11 @@ impl<'a> Job<'a> {
             (_, readable) => readable,
         };
         let input = input.map(|bytes| Values::new(from, bytes, len)).transpose()?;
-        Self::new(operation, input, ValuesMut::new(to, output, len)?, scales)
+        Self::new(operation, input.as_ref(), ValuesMut::new(to, output, len)?, scales)
     }
 
     /// See [`convert`](crate::convert).
+    #[inline(always)]
     pub fn convert(
         cast: Cast,
         values: impl Into<Values<'a>>,
@@ -97,7 +98,7 @@ impl<'a> Job<'a> {
     ) -> Result<Self> {
         let values = values.into();
         let operation = Operation::convert(cast, values.format, values.len);
-        Self::new(operation, Some(values), output.into(), Scales::None)
+        Self::new(operation, Some(&values), output.into(), Scales::None)
     }
 
     /// See [`round_trip`](crate::round_trip).
@@ -108,7 +109,7 @@ impl<'a> Job<'a> {
     ) -> Result<Self> {
         let values = values.into();
         let operation = Operation::round_trip(cast, values.format, values.len);
-        Self::new(operation, Some(values), output.into(), Scales::None)
+        Self::new(operation, Some(&values), output.into(), Scales::None)
     }
 
     /// See [`round_trip_in_place`](crate::round_trip_in_place).
@@ -142,7 +143,7 @@ impl<'a> Job<'a> {
             (output.into(), quantized);
         let codes = Values::new(scheme.element, codes.as_ref(), shape.elements())?;
         let operation = Operation::dequantize(*scheme, output.format, *shape);
-        Self::new(operation, Some(codes), output, Scales::Read(scales.as_ref(), *tensor_scale))
+        Self::new(operation, Some(&codes), output, Scales::Read(scales.as_ref(), *tensor_scale))
     }
 
     /// See [`fake_quantize`](crate::fake_quantize).
@@ -154,7 +155,7 @@ impl<'a> Job<'a> {
     ) -> Result<Self> {
         let values = values.into();
         let operation = Operation::fake_quantize(scheme, values.format, shape);
-        Self::new(operation, Some(values), output.into(), Scales::None)
+        Self::new(operation, Some(&values), output.into(), Scales::None)
     }
 
     /// See [`fake_quantize_in_place`](crate::fake_quantize_in_place).
@@ -172,35 +173,25 @@ impl<'a> Job<'a> {
         )
     }
 
+    /// This is inlined so that the job is written once, in its place. Copies slow a small call.
+    #[inline(always)]
     fn new(
-        operation: Operation,
-        input: Option<Values<'a>>,
+        mut operation: Operation,
+        input: Option<&Values<'a>>,
         output: ValuesMut<'a>,
         scales: Scales<'a>,
     ) -> Result<Self> {
-        operation.check()?;
-        check_scaling(operation.verb)?;
-        let (len, shape, format) = (
-            input.map_or(output.len, |input| input.len),
-            operation.shape,
-            operation.output_format(),
-        );
-        check_length(len, shape)?;
-        if output.format != format && !takes_codes(output.format, format) {
-            let problem = format!("holds {}, but the operation writes {format}", output.format);
-            return Err(Error::Memory { which: "output", problem });
-        }
-        check_size("output", output.bytes, format, len)?;
-        if let (Some(scheme), Some((bytes, _))) = (operation.scheme(), scales.get()) {
-            let blocks = scheme.scales_shape(shape).elements();
-            check_size("scales", bytes, scheme.scale.format(), blocks)?;
+        check(&operation, input.map_or(output.len, |input| input.len), &output, scales.get())?;
+        let complex = operation.values.is_complex();
+        if complex {
+            split_into_parts(&mut operation);
         }
         Ok(Self {
-            operation: operation.on_parts(),
+            operation,
             input: input.map(|input| input.bytes),
             output: output.bytes,
             scales,
-            complex: operation.values.is_complex(),
+            complex,
         })
     }
 
@@ -217,6 +208,7 @@ impl<'a> Job<'a> {
 
 impl Scales<'_> {
     /// The scales as they stand.
+    #[inline]
     pub(crate) fn get(&self) -> Option<(&[u8], f32)> {
         match self {
             Self::None => None,
@@ -224,6 +216,35 @@ impl Scales<'_> {
             Self::Write(bytes, outer) => Some((bytes, **outer)),
         }
     }
+}
+
+/// Checks an operation, and that the caller's `len` elements, output and scales fit it.
+fn check(
+    operation: &Operation,
+    len: u64,
+    output: &ValuesMut<'_>,
+    scales: Option<(&[u8], f32)>,
+) -> Result<()> {
+    operation.check()?;
+    check_scaling(&operation.verb)?;
+    check_length(len, operation.shape)?;
+    let format = operation.output_format();
+    if !takes_codes(output.format, format) && output.format != format {
+        return Err(wrong_output(output.format, format));
+    }
+    check_size("output", output.bytes, format, len)?;
+    if let Some((bytes, _)) = scales
+        && let Some(scheme) = operation.scheme()
+    {
+        let blocks = scheme.scales_shape(operation.shape).elements();
+        check_size("scales", bytes, scheme.scale.format(), blocks)?;
+    }
+    Ok(())
+}
+
+#[cold]
+fn split_into_parts(operation: &mut Operation) {
+    *operation = operation.on_parts();
 }
 
 fn check_length(len: u64, shape: Shape) -> Result<()> {
@@ -236,13 +257,19 @@ fn check_length(len: u64, shape: Shape) -> Result<()> {
     })
 }
 
+#[cold]
+fn wrong_output(slice: Format, format: Format) -> Error {
+    let problem = format!("holds {slice}, but the operation writes {format}");
+    Error::Memory { which: "output", problem }
+}
+
 /// Whether a slice of `slice` elements may take raw codes of `format`.
 fn takes_codes(slice: Format, format: Format) -> bool {
     let fits = |bits: u32| bits == 8 || bits == format.storage_bits();
     slice.as_integer().is_some_and(|integer| !integer.is_signed() && fits(integer.bits()))
 }
 
-fn check_scaling(verb: Verb) -> Result<()> {
+fn check_scaling(verb: &Verb) -> Result<()> {
     let why = match verb {
         Verb::Quantize(s) | Verb::FakeQuantize(s) if s.scaling == Scaling::Delayed => {
             "delayed scaling reads a GPU buffer; on the host, pass the value with Scaling::Amax"

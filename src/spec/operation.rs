@@ -169,13 +169,14 @@ impl Operation {
         }
     }
 
+    #[inline]
     pub(crate) fn check(&self) -> Result<()> {
-        let values = self.values;
-        match self.verb {
+        let values = &self.values;
+        match &self.verb {
             Verb::Convert(cast) => cast.check(values),
             Verb::RoundTrip(cast) => {
                 cast.check(values)?;
-                cast.back_to(values).check(cast.format)
+                cast.back_to(*values).check(&cast.format)
             }
             Verb::Dequantize(_) if values.as_float().is_none() => Err(Error::Unsupported(format!(
                 "cannot dequantize to {values}; choose a float format"

@@ -1,112 +1,114 @@
-//! float16 by x86's own instructions. Elsewhere these functions decline, and the general ones run.
+//! Between float32 and float16 by x86's own instructions. Where those are missing, these loops
+//! give up at once.
 
-#[cfg(not(target_arch = "x86_64"))]
-pub(in crate::cpu) use absent::{is_there, narrow, widen};
-#[cfg(target_arch = "x86_64")]
-pub(in crate::cpu) use f16c::{is_there, narrow, widen};
+use fearless_simd::{Simd, f32x16, prelude::*, u8x32, u8x64, u16x16, u16x32, u32x16};
 
-#[cfg(not(target_arch = "x86_64"))]
-mod absent {
-    use crate::{cpu::tiles::Tile, spec::Losses};
+use super::steps::{TileScales, in_steps, steps, with_vectors};
+use crate::cpu::losses::{NO_LOSSES, TileLosses};
+use crate::cpu::memory::Writer;
+use crate::cpu::tiles::Tile;
 
-    pub fn is_there() -> bool {
-        false
-    }
+const INFINITY: u16 = 0x7C00;
 
-    pub fn narrow(_: Tile<'_>) -> Option<Losses> {
-        None
-    }
-
-    pub fn widen(_: Tile<'_>) -> bool {
-        false
-    }
+/// Whether the processor has the instructions.
+#[inline]
+pub(in crate::cpu) fn is_there() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return crate::cpu::simd::LEVEL.as_avx2().is_some();
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }
 
-#[cfg(target_arch = "x86_64")]
-mod f16c {
-    use std::arch::x86_64::*;
+/// Rounds float32 to float16, to nearest even, if all codes are finite.
+#[inline]
+pub(in crate::cpu) fn narrow(tile: Tile<'_>) -> Option<TileLosses> {
+    #[inline(always)]
+    fn run<S: Simd>(simd: S, input: &[u8], mut output: Writer<'_>) -> Option<TileLosses> {
+        let (mut top, mut zeros) = (u16x32::splat(simd, 0), u16x32::splat(simd, 0));
+        let mut were_zero = u32x16::splat(simd, 0);
+        for (_, input) in steps::<4>(input, output.streams()) {
+            let a: f32x16<S> = u8x64::from_slice(simd, &input[..64]).bitcast();
+            let b: f32x16<S> = u8x64::from_slice(simd, &input[64..]).bitcast();
+            let codes = to_codes(a)?.combine(to_codes(b)?);
+            output.write(codes.to_bytes().as_slice());
+            top = top.max(codes & 0x7FFF);
+            zeros = (codes & 0x7FFF).simd_eq(0).select(zeros + 1, zeros);
+            for values in [a, b] {
+                were_zero = values.simd_eq(0.0).select(were_zero + 1, were_zero);
+            }
+        }
+        // Only the sum over all lanes matters, and it is under 2^16.
+        let became_zero = (zeros - were_zero.bitcast::<u16x32<S>>()).reduce_sum();
+        (top.reduce_max() < INFINITY).then_some(TileLosses { became_zero, ..NO_LOSSES })
+    }
+    in_steps::<4, 2>(
+        tile,
+        TileScales::NONE,
+        |input, output, streams, _, _| with_vectors!(simd => run(simd, input, Writer::new(output, streams))),
+    )
+}
 
-    use bytemuck::cast;
-    use fearless_simd::kernel;
+/// Widens to float32, and says whether it was done and all codes were finite.
+#[inline]
+pub(in crate::cpu) fn widen(tile: Tile<'_>) -> bool {
+    #[inline(always)]
+    fn run<S: Simd>(simd: S, input: &[u8], mut output: Writer<'_>) -> Option<TileLosses> {
+        let mut top = u16x16::splat(simd, 0);
+        for (_, input) in steps::<2>(input, output.streams()) {
+            for half in [&input[..32], &input[32..]] {
+                let codes: u16x16<S> = u8x32::from_slice(simd, half).bitcast();
+                top = top.max(codes & 0x7FFF);
+                output.write(to_values(codes)?.to_bytes().as_slice());
+            }
+        }
+        (top.reduce_max() < INFINITY).then_some(NO_LOSSES)
+    }
+    in_steps::<2, 4>(
+        tile,
+        TileScales::NONE,
+        |input, output, streams, _, _| with_vectors!(simd => run(simd, input, Writer::new(output, streams))),
+    )
+    .is_some()
+}
 
-    use crate::cpu::fast::steps::{STEP, TileScales, in_steps};
-    use crate::cpu::{rounding::NO_LOSSES, simd::LEVEL, tiles::Tile};
-    use crate::spec::Losses;
-
-    const INFINITY: u16 = 0x7C00;
-
-    kernel!(
-        fn narrow_all(avx2: Avx2, input: &[u8], output: &mut [u8]) -> Option<Losses> {
-            let zero = _mm256_setzero_si256();
-            let (mut top, mut zeros, mut were_zero) = (zero, zero, zero);
-            for (output, &values) in
-                output.as_chunks_mut::<32>().0.iter_mut().zip(whole_steps::<64, 4>(input))
+/// Defines a conversion of 16 lanes by one AVX-512 instruction, or by two of AVX2.
+macro_rules! conversion {
+    ($name:ident: $from:ident<$a:ty> => $to:ident<$b:ty>, $whole:expr, $half:expr) => {
+        #[inline(always)]
+        fn $name<S: Simd>(lanes: $from<S>) -> Option<$to<S>> {
+            #[cfg(target_arch = "x86_64")]
             {
-                let [low, high]: [__m256; 2] = cast(values);
-                let codes = _mm256_set_m128i(
-                    _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(high),
-                    _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(low),
+                use {bytemuck::cast, fearless_simd::kernel, std::arch::x86_64::*};
+                kernel!(
+                    #[inline(always)]
+                    fn whole(avx512: Avx512, lanes: [$a; 16]) -> [$b; 16] {
+                        *$to::simd_from(avx512, $whole($from::simd_from(avx512, lanes).into()))
+                    }
                 );
-                *output = cast(codes);
-                let sizes = _mm256_and_si256(codes, _mm256_set1_epi16(0x7FFF));
-                top = _mm256_max_epu16(top, sizes);
-                zeros = _mm256_sub_epi16(zeros, _mm256_cmpeq_epi16(sizes, zero));
-                for half in [low, high] {
-                    let is_zero = _mm256_cmp_ps::<_CMP_EQ_OQ>(half, _mm256_setzero_ps());
-                    were_zero = _mm256_sub_epi32(were_zero, _mm256_castps_si256(is_zero));
+                kernel!(
+                    #[inline(always)]
+                    fn halves(avx2: Avx2, lanes: [$a; 16]) -> [$b; 16] {
+                        let [low, high]: [[$a; 8]; 2] = cast(lanes);
+                        cast([$half(cast(low)), $half(cast(high))])
+                    }
+                );
+                let level = lanes.simd.level();
+                if let Some(avx512) = level.as_avx512() {
+                    return Some(whole(avx512, *lanes).simd_into(lanes.simd));
+                }
+                if let Some(avx2) = level.as_avx2() {
+                    return Some(halves(avx2, *lanes).simd_into(lanes.simd));
                 }
             }
-            let lost = cast::<_, [u16; 16]>(_mm256_sub_epi16(zeros, were_zero));
-            let became_zero = lost.into_iter().fold(0, u16::wrapping_add).into();
-            all_finite(top).then_some(Losses { became_zero, ..NO_LOSSES })
+            let _ = lanes;
+            None
         }
-    );
-
-    kernel!(
-        fn widen_all(avx2: Avx2, input: &[u8], output: &mut [u8]) -> Option<Losses> {
-            let mut top = _mm256_setzero_si256();
-            for (output, &codes) in
-                output.as_chunks_mut::<64>().0.iter_mut().zip(whole_steps::<32, 2>(input))
-            {
-                let sizes = _mm256_and_si256(cast(codes), _mm256_set1_epi16(0x7FFF));
-                top = _mm256_max_epu16(top, sizes);
-                let [low, high]: [__m128i; 2] = cast(codes);
-                *output = cast([_mm256_cvtph_ps(low), _mm256_cvtph_ps(high)]);
-            }
-            all_finite(top).then_some(NO_LOSSES)
-        }
-    );
-
-    /// The whole steps of an input of `IN` bytes an element, in parts of `PART` bytes.
-    #[inline(always)]
-    fn whole_steps<const PART: usize, const IN: usize>(input: &[u8]) -> &[[u8; PART]] {
-        input[..input.len() - input.len() % (STEP * IN)].as_chunks().0
-    }
-
-    #[inline(always)]
-    fn all_finite(sizes: __m256i) -> bool {
-        cast::<_, [u16; 16]>(sizes).into_iter().fold(0, u16::max) < INFINITY
-    }
-
-    #[inline]
-    pub fn is_there() -> bool {
-        LEVEL.as_avx2().is_some()
-    }
-
-    /// Rounds float32 to float16, to nearest even, if all codes are finite.
-    #[inline]
-    pub fn narrow(tile: Tile<'_>) -> Option<Losses> {
-        let avx2 = LEVEL.as_avx2()?;
-        in_steps::<4, 2>(tile, TileScales::NONE, |input, output, _, _| {
-            narrow_all(avx2, input, output)
-        })
-    }
-
-    /// Widens to float32, and says whether it was done and all codes were finite.
-    #[inline]
-    pub fn widen(tile: Tile<'_>) -> bool {
-        let kernel =
-            |input: &_, output: &mut _, _: &_, _: &_| widen_all(LEVEL.as_avx2()?, input, output);
-        in_steps::<2, 4>(tile, TileScales::NONE, kernel).is_some()
-    }
+    };
 }
+
+conversion!(
+    to_codes: f32x16<f32> => u16x16<u16>,
+    _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>,
+    _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>
+);
+conversion!(to_values: u16x16<u16> => f32x16<f32>, _mm512_cvtph_ps, _mm256_cvtph_ps);

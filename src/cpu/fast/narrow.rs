@@ -3,14 +3,13 @@
 
 use fearless_simd::{Simd, f32x16, i16x32, i32x16, prelude::*, u16x32, u32x16};
 
-use super::steps::{
-    Flags, LaneOrder, Pair, STEP, TileScales, in_steps, prefetch, steps, with_vectors,
-};
+use super::steps::{Flags, LaneOrder, Pair, STEP, TileScales, in_steps, steps, with_vectors};
 use crate::cpu::element::{INFINITY, power_of_two};
-use crate::cpu::rounding::NO_LOSSES;
+use crate::cpu::losses::{NO_LOSSES, TileLosses};
+use crate::cpu::memory::{Writer, prefetch};
 use crate::cpu::simd::specialized;
 use crate::cpu::tiles::Tile;
-use crate::spec::{Format, Kind, Losses, Rounding, Specials};
+use crate::spec::{Format, Kind, Rounding, Specials};
 
 /// How a code shows its sign. It is a number because a const parameter cannot be an enum.
 type Signs = u8;
@@ -59,7 +58,7 @@ impl Narrower {
 
     /// Casts values of `IN` bytes to a float, unless one is out of range.
     #[inline(always)]
-    pub fn cast<const IN: usize>(&self, tile: Tile<'_>) -> Option<Losses> {
+    pub fn cast<const IN: usize>(&self, tile: Tile<'_>) -> Option<TileLosses> {
         if self.is_random {
             return self.stochastic::<IN, 0>(tile, TileScales::NONE);
         }
@@ -71,7 +70,11 @@ impl Narrower {
     }
 
     /// Divides values of `IN` bytes and clamps them, unless a quotient is NaN.
-    pub fn quantize<const IN: usize>(&self, tile: Tile<'_>, by: TileScales<'_>) -> Option<Losses> {
+    pub fn quantize<const IN: usize>(
+        &self,
+        tile: Tile<'_>,
+        by: TileScales<'_>,
+    ) -> Option<TileLosses> {
         specialized!(PER: usize = by.per, [1, 16] => match self.is_random {
             true => self.stochastic::<IN, PER>(tile, by),
             false => specialized!(SIGNS: Signs = self.signs, [SIGN_BIT, NO_MINUS_ZERO, TWOS_COMPLEMENT] => {
@@ -93,9 +96,10 @@ impl Narrower {
         &self,
         tile: Tile<'_>,
         by: TileScales<'_>,
-    ) -> Option<Losses> {
-        in_steps::<IN, OUT>(tile, by, |input, output, _, by| {
+    ) -> Option<TileLosses> {
+        in_steps::<IN, OUT>(tile, by, |input, output, streams, _, by| {
             with_vectors!(simd => {
+                let mut output = Writer::new(output, streams);
                 let this = Self { signs: SIGNS, ..*self };
                 let Self { mantissa_bits, largest, .. } = this;
                 let cut = 23 - mantissa_bits as i32;
@@ -107,7 +111,7 @@ impl Narrower {
                 };
                 // The slow arithmetic runs a step ahead, so that the rest never waits for it.
                 let mut next = this.sums(quotients::<_, IN, PER>(simd, input, by, 0));
-                for (at, (codes, output)) in steps::<IN, OUT>(input, output) {
+                for (at, codes) in steps::<IN>(input, output.streams()) {
                     let (steps, exponents) = LaneOrder::<IN>::halves(next);
                     next = this.sums(quotients::<_, IN, PER>(simd, input, by, last.min(at + 1)));
                     let mut size = match OUT {
@@ -122,15 +126,15 @@ impl Narrower {
                         clamps += flags.above(size, largest);
                         size = size.min(largest);
                     }
-                    this.write::<_, OUT>(flags, size, high, output);
+                    this.write::<_, OUT>(flags, size, high, &mut output);
                 }
                 let fits = match (PER, OUT) {
                     (0, 1) => top_size.reduce_max() <= largest,
                     (0, _) => top_size.reduce_max() <= largest && top.reduce_max() <= highest,
                     _ => top.reduce_max() <= high_half(128),
                 };
-                let (overflowed, became_zero) = (clamps.reduce_sum().into(), zeros.reduce_sum().into());
-                fits.then_some(Losses { overflowed, became_zero, ..NO_LOSSES })
+                let (overflowed, became_zero) = (clamps.reduce_sum(), zeros.reduce_sum());
+                fits.then_some(TileLosses { overflowed, became_zero, ..NO_LOSSES })
             })
         })
     }
@@ -166,19 +170,20 @@ impl Narrower {
         &self,
         tile: Tile<'_>,
         by: TileScales<'_>,
-    ) -> Option<Losses> {
+    ) -> Option<TileLosses> {
         // Above the largest value, rounding is to nearest even.
         let above_lowest = ((self.emax - self.emin) << self.mantissa_bits) as u16;
         let step = f32::from_bits(power_of_two(self.emax - self.mantissa_bits as i32));
         let largest = f32::from(self.largest - above_lowest) * step;
         let last_in_range = (largest + step / 2.0).to_bits() - u32::from(self.largest & 1);
         let to_fixed = power_of_two(16 + self.mantissa_bits as i32) + power_of_two(0);
-        in_steps::<IN, 1>(tile, by, |input, output, random, by| {
+        in_steps::<IN, 1>(tile, by, |input, output, streams, random, by| {
             with_vectors!(simd => {
+                let mut output = Writer::new(output, streams);
                 let (this, flags) = (*self, Flags::new(simd));
                 let (mut top, mut zeros) = (u32x16::splat(simd, 0), u16x32::splat(simd, 0));
                 let mut clamps = top;
-                for (at, (codes, output)) in steps::<IN, 1>(input, output) {
+                for (at, codes) in steps::<IN>(input, output.streams()) {
                     let mut fixed = quotients::<_, IN, PER>(simd, input, by, at);
                     let mut binades = fixed;
                     for (size, binade) in fixed.iter_mut().zip(&mut binades) {
@@ -197,11 +202,11 @@ impl Narrower {
                     let size = steps + (above >> (7 - this.mantissa_bits)) + flags.above(fractions, !random);
                     let (_, low, high) = LaneOrder::<IN>::read(simd, codes);
                     zeros += flags.became_zero(high & 0x7FFF | low, size);
-                    this.write::<_, 1>(flags, size, high, output);
+                    this.write::<_, 1>(flags, size, high, &mut output);
                 }
-                let (overflowed, became_zero) = (clamps.reduce_sum().into(), zeros.reduce_sum().into());
+                let (overflowed, became_zero) = (clamps.reduce_sum() as u16, zeros.reduce_sum());
                 let fits = top.reduce_max() <= if PER > 0 { INFINITY } else { largest.to_bits() };
-                fits.then_some(Losses { overflowed, became_zero, ..NO_LOSSES })
+                fits.then_some(TileLosses { overflowed, became_zero, ..NO_LOSSES })
             })
         })
     }
@@ -213,7 +218,7 @@ impl Narrower {
         flags: Flags<S>,
         size: u16x32<S>,
         high: u16x32<S>,
-        output: &mut [u8],
+        output: &mut Writer<'_>,
     ) {
         let signs = high >> (16 - self.bits) & (1u16 << (self.bits - 1));
         let codes = match self.signs {
@@ -225,8 +230,8 @@ impl Narrower {
             }
         };
         match OUT {
-            1 => codes.narrow(codes).split().0.store_slice(output),
-            _ => codes.to_bytes().store_slice(output),
+            1 => output.write(codes.narrow(codes).split().0.as_slice()),
+            _ => output.write(codes.to_bytes().as_slice()),
         }
     }
 }
@@ -250,6 +255,7 @@ fn quotients<S: Simd, const IN: usize, const PER: usize>(
     if PER == 0 {
         return [a, b];
     }
+    // The search for maxima reads a slab all at once, and would otherwise wait for memory.
     prefetch(input);
     let by = LaneOrder::<IN>::scales::<S, PER>(simd, divisors, at);
     [(a.bitcast::<f32x16<S>>() / by[0]).bitcast(), (b.bitcast::<f32x16<S>>() / by[1]).bitcast()]

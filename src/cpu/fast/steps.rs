@@ -5,9 +5,10 @@
 
 use fearless_simd::{Simd, f32x16, prelude::*, u8x64, u16x32, u32x16, u64x8};
 
+use crate::cpu::losses::TileLosses;
+use crate::cpu::memory::{Writer, prefetch};
 use crate::cpu::scratch::{Spare, take};
 use crate::cpu::tiles::Tile;
-use crate::spec::Losses;
 
 pub(in crate::cpu) const STEP: usize = 32;
 
@@ -75,9 +76,9 @@ impl<const BYTES: usize> LaneOrder<BYTES> {
 
 /// Writes a step's 32-bit values.
 #[inline(always)]
-pub(in crate::cpu) fn write_pair<S: Simd>([a, b]: Pair<S>, bytes: &mut [u8]) {
-    a.to_bytes().store_slice(&mut bytes[..64]);
-    b.to_bytes().store_slice(&mut bytes[64..128]);
+pub(in crate::cpu) fn write_pair<S: Simd>([a, b]: Pair<S>, output: &mut Writer<'_>) {
+    output.write(a.to_bytes().as_slice());
+    output.write(b.to_bytes().as_slice());
 }
 
 /// Comparisons that give 0 or 1 by arithmetic alone, which is quicker than through a mask.
@@ -100,19 +101,6 @@ impl<S: Simd> Flags<S> {
     pub fn became_zero(self, before: u16x32<S>, after: u16x32<S>) -> u16x32<S> {
         before.min(self.0).saturating_sub(after)
     }
-}
-
-/// Asks for input that a later tile will read. A search for maxima reads it all at once, and would
-/// otherwise wait for memory while the arithmetic here does not use it.
-#[inline(always)]
-pub(in crate::cpu) fn prefetch(bytes: &[u8]) {
-    #[cfg(target_arch = "x86_64")]
-    for line in bytes.chunks(64) {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        // SAFETY: every x86-64 has the instruction, and it never faults, whatever the address.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(line.as_ptr().wrapping_add(32 << 10).cast()) };
-    }
-    let _ = bytes;
 }
 
 /// A tile's scales.
@@ -147,13 +135,14 @@ impl<'a> TileScales<'a> {
 }
 
 /// Runs `kernel`, which takes only whole steps, on the tile and then on its end padded with zeros.
+/// Its arguments are the input, the output, whether to stream that, the random bits and the scales.
 #[inline(always)]
 pub(in crate::cpu) fn in_steps<const IN: usize, const OUT: usize>(
-    Tile { len, input, output, random, .. }: Tile<'_>,
+    Tile { len, input, output, random, streams, .. }: Tile<'_>,
     scales: TileScales<'_>,
-    kernel: impl Fn(&[u8], &mut [u8], &[u16], &[f32]) -> Option<Losses>,
-) -> Option<Losses> {
-    let losses = kernel(input, output, random, scales.values)?;
+    kernel: impl Fn(&[u8], &mut [u8], bool, &[u16], &[f32]) -> Option<TileLosses>,
+) -> Option<TileLosses> {
+    let losses = kernel(input, output, streams, random, scales.values)?;
     let (whole, rest) = (len - len % STEP, len % STEP);
     if rest == 0 {
         return Some(losses);
@@ -167,18 +156,23 @@ pub(in crate::cpu) fn in_steps<const IN: usize, const OUT: usize>(
     let scales: [f32; STEP] = padded(scales.unwrap_or_default(), 1.0);
     let random: [u16; STEP] = padded(random.get(whole..).unwrap_or_default(), 0);
     let (input, mut last): ([u8; 4 * STEP], _) = (padded(&input[whole * IN..], 0), [0; 4 * STEP]);
-    let more = kernel(&input[..STEP * IN], &mut last[..STEP * OUT], &random, &scales)?;
+    let more = kernel(&input[..STEP * IN], &mut last, false, &random, &scales)?;
     output[whole * OUT..].copy_from_slice(&last[..rest * OUT]);
     Some(losses + more)
 }
 
-/// The tile's whole steps: each one's number, input and output.
+/// The number and the input of each whole step. A job that streams its output also reads ahead.
 #[inline(always)]
-pub(in crate::cpu) fn steps<'a, const IN: usize, const OUT: usize>(
-    input: &'a [u8],
-    output: &'a mut [u8],
-) -> impl Iterator<Item = (usize, (&'a [u8], &'a mut [u8]))> {
-    input.chunks_exact(STEP * IN).zip(output.chunks_exact_mut(STEP * OUT)).enumerate()
+pub(in crate::cpu) fn steps<const IN: usize>(
+    input: &[u8],
+    streams: bool,
+) -> impl Iterator<Item = (usize, &[u8])> {
+    let read_ahead = move |step: &&[u8]| {
+        if streams {
+            prefetch(step);
+        }
+    };
+    input.chunks_exact(STEP * IN).inspect(read_ahead).enumerate()
 }
 
 /// Compiles its body, which names the instruction set, for each of them.

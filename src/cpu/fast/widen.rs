@@ -5,7 +5,8 @@ use fearless_simd::{Simd, f32x16, i32x16, prelude::*, u8x32, u16x32, u32x16};
 use super::bfloat16;
 use super::steps::{Flags, LaneOrder, TileScales, in_steps, steps, with_vectors, write_pair};
 use crate::cpu::element::power_of_two;
-use crate::cpu::rounding::NO_LOSSES;
+use crate::cpu::losses::NO_LOSSES;
+use crate::cpu::memory::Writer;
 use crate::cpu::simd::specialized;
 use crate::cpu::tiles::Tile;
 use crate::spec::{Format, Kind};
@@ -60,8 +61,8 @@ impl Widener {
         tile: Tile<'_>,
         scales: TileScales<'_>,
     ) {
-        in_steps::<1, OUT>(tile, scales, |input, output, _, scales| {
-            with_vectors!(simd => self.run::<_, OUT, PER, INTEGER>(simd, input, output, scales));
+        in_steps::<1, OUT>(tile, scales, |input, output, streams, _, scales| {
+            with_vectors!(simd => self.run::<_, OUT, PER, INTEGER>(simd, input, Writer::new(output, streams), scales));
             Some(NO_LOSSES)
         });
     }
@@ -72,11 +73,11 @@ impl Widener {
         self,
         simd: S,
         input: &[u8],
-        output: &mut [u8],
+        mut output: Writer<'_>,
         scales: &[f32],
     ) {
         let flags = Flags::new(simd);
-        for (at, (input, output)) in steps::<1, OUT>(input, output) {
+        for (at, input) in steps::<1>(input, output.streams()) {
             let (first, second) = u8x32::from_slice(simd, input).widen();
             let codes: u16x32<S> = first.combine(second);
             let at_top = codes << (16 - self.bits);
@@ -96,10 +97,10 @@ impl Widener {
             if OUT == 2 {
                 let (low, high) = LaneOrder::<2>::halves([a, b]);
                 let sizes = if PER > 0 { bfloat16::nearest(flags, low, high) } else { high };
-                (sizes | signs).to_bytes().store_slice(output);
+                output.write((sizes | signs).to_bytes().as_slice());
             } else {
                 let signs = LaneOrder::<4>::lift(signs);
-                write_pair([a | signs[0], b | signs[1]], output);
+                write_pair([a | signs[0], b | signs[1]], &mut output);
             }
         }
     }

@@ -41,7 +41,7 @@ pub(super) fn find_maxima(
         let len = TILE.min(elements.end - start);
         let (input, spare) = staged(bits, packed, len, spare);
         let (output, spare) = take(spare, 4 * len);
-        widen_to_float32(format, Tile { len, input, output, random: &[], spare });
+        widen_to_float32(format, Tile { len, input, output, random: &[], spare, streams: false });
         raise_32(walk, output, start..start + len, !SIGN, first, maxima);
     }
 }

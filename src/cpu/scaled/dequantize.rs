@@ -4,11 +4,11 @@ use crate::cpu::choose::convert;
 use crate::cpu::element::{Decoder, NAN, largest, power_of_two};
 use crate::cpu::fallback::{self, Unpacked};
 use crate::cpu::fast::{steps::TileScales, widen::Widener};
+use crate::cpu::losses::{NO_LOSSES, TileLosses};
 use crate::cpu::native::all_finite;
-use crate::cpu::rounding::NO_LOSSES;
 use crate::cpu::simd::vectorized;
 use crate::cpu::tiles::Tile;
-use crate::spec::{Cast, Format, Losses, Overflow};
+use crate::spec::{Cast, Format, Overflow};
 
 /// Takes a scheme's codes to values.
 pub(super) struct Dequantizer {
@@ -42,7 +42,7 @@ impl Dequantizer {
         if top > 0.0 && top < 3e38 { f32::from_bits(low) * self.least } else { 0.0 }
     }
 
-    pub fn run(&self, tile: Tile<'_>, scales: TileScales<'_>) -> Losses {
+    pub fn run(&self, tile: Tile<'_>, scales: TileScales<'_>) -> TileLosses {
         let least = self.least_product(&scales.values[..tile.len.div_ceil(scales.per)]);
         let finite = self.element.as_float().is_none_or(|float| all_finite(float, tile.input));
         let Some(widener) = self.widener.filter(|_| finite && least > 0.0) else {
@@ -61,7 +61,7 @@ impl Dequantizer {
     }
 
     /// Takes the fallback loop, for tiles where a product may be NaN, infinite or lost.
-    fn one_by_one(&self, tile: Tile<'_>, scales: TileScales<'_>) -> Losses {
+    fn one_by_one(&self, tile: Tile<'_>, scales: TileScales<'_>) -> TileLosses {
         let (decoder, unused) =
             (self.element.as_float().map(Decoder::new), 8 - self.element.bits());
         let mut vanished = 0;
@@ -72,7 +72,7 @@ impl Dequantizer {
             };
             let scale = scales.from(at).values[0];
             let product = element * scale;
-            vanished += u64::from(element != 0.0 && product == 0.0);
+            vanished += u16::from(element != 0.0 && product == 0.0);
             if product.is_infinite() && element.is_finite() && scale.is_finite() {
                 return Unpacked::beyond_any_range(product < 0.0);
             }
@@ -80,6 +80,6 @@ impl Dequantizer {
             Unpacked::of_float(const { Format::FLOAT32.as_float().unwrap() }, bits.into())
         };
         let losses = fallback::encode_each(&self.cast, tile, product);
-        Losses { became_zero: losses.became_zero + vanished, ..losses }
+        TileLosses { became_zero: losses.became_zero + vanished, ..losses }
     }
 }

@@ -13,7 +13,6 @@ use self::blocks::{DivisorsByTile, find_maxima};
 use self::dequantize::Dequantizer;
 use self::quantize::Quantizer;
 use self::runs::BlockWalk;
-use super::rounding::NO_LOSSES;
 use super::scratch::{self, Spare, TILE};
 use super::threads;
 use super::tiles::{Span, there_and_back, width};
@@ -84,7 +83,7 @@ pub(super) fn execute(
         }
     };
     if span.len == 0 {
-        return NO_LOSSES;
+        return Losses::default();
     }
     let loops = ScaledLoops {
         scheme,
@@ -215,7 +214,7 @@ fn find_maxima_on(
                     *amax = (*amax).max(*own);
                 }
             });
-            NO_LOSSES
+            Losses::default()
         },
     );
 }

@@ -4,9 +4,10 @@ use crate::cpu::choose::widen_to_float32;
 use crate::cpu::element::Encoder;
 use crate::cpu::fast::{narrow::Narrower, steps::TileScales};
 use crate::cpu::general::{encode_any, encode_in_range};
+use crate::cpu::losses::TileLosses;
 use crate::cpu::simd::specialized;
 use crate::cpu::tiles::Tile;
-use crate::spec::{FloatFormat, Format, Losses, Overflow, Rounding, Scaling, Scheme};
+use crate::spec::{FloatFormat, Format, Overflow, Rounding, Scaling, Scheme};
 
 /// Takes values to a scheme's codes.
 pub(super) struct Quantizer<'a> {
@@ -21,7 +22,7 @@ impl<'a> Quantizer<'a> {
     }
 
     /// Each divisor is positive and finite, or NaN.
-    pub fn run(&self, mut tile: Tile<'_>, divisors: TileScales<'_>) -> Losses {
+    pub fn run(&self, mut tile: Tile<'_>, divisors: TileScales<'_>) -> TileLosses {
         let from = Format::from(self.from);
         if from == Format::FLOAT32 {
             return self.run_float32(tile, divisors);
@@ -39,7 +40,7 @@ impl<'a> Quantizer<'a> {
         )
     }
 
-    fn run_float32(&self, mut tile: Tile<'_>, divisors: TileScales<'_>) -> Losses {
+    fn run_float32(&self, mut tile: Tile<'_>, divisors: TileScales<'_>) -> TileLosses {
         if let Some(narrower) = &self.narrower
             && let Some(losses) = narrower.quantize::<4>(tile.reborrow(), divisors)
         {
