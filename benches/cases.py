@@ -32,6 +32,8 @@ class Case:
     shape: Shape
     rounding: str = "nearest_even"
     round_trip: bool = False
+    # More options for `narrowcast bench`, such as "--scaling delayed".
+    options: str = ""
 
     @property
     def elements(self) -> int:
@@ -40,7 +42,8 @@ class Case:
     @property
     def operation(self) -> str:
         mode = "" if self.rounding == "nearest_even" else f" {self.rounding}"
-        return f"{self.source} to {self.target}{' and back' * self.round_trip}{mode}"
+        pair = f"{self.source} to {self.target}{' and back' * self.round_trip}"
+        return f"{pair}{mode} {self.options}".rstrip()
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.operation} {self.shape[0]}x{self.shape[1]}"
@@ -85,7 +88,7 @@ def bench(binary: Path, case: Case, *options: str, threads: int = 0) -> list[dic
     """The rows that `narrowcast bench` gives for a case. No threads means all of them."""
     command = [str(binary), "bench", "--json", "--from", case.source, "--to", case.target]
     command += ["--shape", f"{case.shape[0]}x{case.shape[1]}", "--rounding", case.rounding]
-    command += [*["--round-trip"] * case.round_trip, *options]
+    command += [*["--round-trip"] * case.round_trip, *case.options.split(), *options]
     rows: list[dict[str, Any]] = json.loads(output_of(command, threads))
     return rows
 

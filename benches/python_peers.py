@@ -170,6 +170,27 @@ def torch_peers(case: Case, device: str, compiled: bool) -> Iterator[tuple[str, 
     yield f"{name} compiled", lambda: fused(outputs, *arguments)
 
 
+def torch_trips(case: Case, device: str) -> Iterator[tuple[str, Call]]:
+    """PyTorch's trip to the device and back, from ordinary memory and from pinned memory."""
+    if (found := torch_function(case, device)) is None:
+        return
+    function, arguments = found
+
+    def trip(inputs: list[torch.Tensor], outputs: list[torch.Tensor], pinned: bool) -> None:
+        results = function(*(tensor.to(device, non_blocking=pinned) for tensor in inputs))
+        for output, result in zip(outputs, results, strict=True):
+            output.copy_(result, non_blocking=pinned)
+        if pinned:
+            torch.cuda.synchronize()
+
+    inputs, outputs = ([it.cpu() for it in side] for side in [arguments, function(*arguments)])
+    yield "PyTorch", functools.partial(trip, inputs, outputs, False)
+    # Only CUDA pins memory.
+    if device == "cuda":
+        inputs, outputs = ([it.pin_memory() for it in side] for side in [inputs, outputs])
+        yield "PyTorch pinned", functools.partial(trip, inputs, outputs, True)
+
+
 def has_peers(case: Case) -> bool:
-    """Peers round to nearest even, but toward zero on the way to an integer."""
-    return case.rounding == "nearest_even" or case.kind == "wide"
+    """Peers round to nearest even, but toward zero on the way to an integer. They take no options."""
+    return (case.rounding == "nearest_even" or case.kind == "wide") and not case.options
