@@ -85,3 +85,23 @@ fn mistakes_are_refused_with_the_reason() {
         assert!(message.contains(reason), "{arguments}: {message}");
     }
 }
+
+#[test]
+fn scaling_counting_and_data_refine_a_row() {
+    let delayed = "--device gpu --path resident --to nvfp4 --scaling delayed --count-losses";
+    let given = "--device cpu --from f32 --to fp8-tensor --scaling 4.5";
+    for (options, data) in [(delayed, "quantized"), (given, "bfloat16")] {
+        let arguments = format!("{options} --data {data} --elements 64");
+        assert_eq!(rows(&arguments, &["elements"]), json!([[64]]));
+    }
+    for (options, advice) in [
+        ("--to nvfp4 --scaling delayed", "needs --path resident"),
+        ("--to nvfp4 --scaling supplied", "no scales to supply"),
+        ("--to bf16 --scaling 4.5", "needs a scheme"),
+        ("--from nvfp4 --data quantized", "do not apply to dequantizing"),
+    ] {
+        let output = bench(&format!("--device cpu {options}"));
+        assert_eq!(output.status.code(), Some(2));
+        assert!(String::from_utf8_lossy(&output.stderr).contains(advice), "{options}");
+    }
+}

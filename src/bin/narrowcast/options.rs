@@ -1,7 +1,7 @@
 //! Options that several commands share.
 
 use anyhow::{Result, bail};
-use narrowcast::{Block, Format, Overflow, Rounding, Scale, Shape, Target};
+use narrowcast::{Block, Format, Overflow, Rounding, Scale, Scaling, Shape, Target};
 
 /// A mistake in the arguments, which exits with status 2.
 #[derive(Debug, thiserror::Error)]
@@ -13,6 +13,30 @@ pub fn parse_shape(text: &str) -> Result<Shape, &'static str> {
     let axis = |text: &str| text.trim().parse().ok().filter(|&extent| extent > 0);
     let axes: Option<Vec<u64>> = text.split(['x', 'X', '×', ',']).map(axis).collect();
     axes.map(|axes| Shape::of(&axes)).ok_or("write ROWSxCOLS, as in 1024x4096, with no axis of 0")
+}
+
+/// Reads where scales come from.
+pub fn parse_scaling(text: &str) -> Result<Scaling> {
+    Ok(match text {
+        "dynamic" => Scaling::Dynamic,
+        "delayed" => Scaling::Delayed,
+        "supplied" => Scaling::Supplied,
+        amax => match amax.parse::<f32>() {
+            Ok(amax) if amax.is_finite() && amax >= 0.0 => Scaling::Amax(amax),
+            _ => {
+                bail!("choose dynamic, delayed, supplied, or a finite number that is not negative")
+            }
+        },
+    })
+}
+
+/// `target` with the value of `--scaling`.
+pub fn with_scaling(target: Target, scaling: Scaling) -> Result<Target> {
+    match target {
+        Target::Scheme(scheme) => Ok(Target::Scheme(scheme.scaling(scaling))),
+        _ if scaling != Scaling::Dynamic => bail!(Usage("--scaling needs a scheme".to_owned())),
+        cast => Ok(cast),
+    }
 }
 
 /// What refines the format or scheme given with `--to`.

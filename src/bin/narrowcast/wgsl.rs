@@ -7,7 +7,7 @@ use narrowcast::wgsl::{self, Kernel, Options, Plan};
 use narrowcast::{Format, Operation, Scaling, Shape, Target};
 use serde_json::json;
 
-use crate::options::{TargetOptions, Usage, parse_shape};
+use crate::options::{TargetOptions, Usage, parse_scaling, parse_shape, with_scaling};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -45,20 +45,6 @@ pub struct Arguments {
     json: bool,
 }
 
-fn parse_scaling(text: &str) -> Result<Scaling> {
-    Ok(match text {
-        "dynamic" => Scaling::Dynamic,
-        "delayed" => Scaling::Delayed,
-        "supplied" => Scaling::Supplied,
-        amax => match amax.parse::<f32>() {
-            Ok(amax) if amax.is_finite() && amax >= 0.0 => Scaling::Amax(amax),
-            _ => {
-                bail!("choose dynamic, delayed, supplied, or a finite number that is not negative")
-            }
-        },
-    })
-}
-
 impl Arguments {
     fn operation(&self, from: Target, to: Target, shape: Shape) -> Result<Operation> {
         let format = |target: Target| -> Result<Format> {
@@ -72,13 +58,7 @@ impl Arguments {
         if matches!(from, Target::Scheme(_)) && !self.fake_quant {
             return Ok(self.target.apply(from)?.decode(format(to)?, shape));
         }
-        let to = match self.target.apply(to)? {
-            Target::Scheme(scheme) => Target::Scheme(scheme.scaling(self.scaling)),
-            _ if self.scaling != Scaling::Dynamic => {
-                bail!(Usage("--scaling needs a scheme".to_owned()))
-            }
-            cast => cast,
-        };
+        let to = with_scaling(self.target.apply(to)?, self.scaling)?;
         Ok(if self.fake_quant {
             to.round_trip(format(from)?, shape)
         } else {

@@ -19,7 +19,12 @@ const TURN: Duration = Duration::from_millis(20);
 const WARM_UP: Duration = Duration::from_millis(300);
 
 /// Times recording and running the work, many times to a submission.
-pub fn resident(load: &Load<'_>, work: &Workload, budget: Duration) -> Result<Timing> {
+pub fn resident(
+    load: &Load<'_>,
+    work: &Workload,
+    count_losses: bool,
+    budget: Duration,
+) -> Result<Timing> {
     let gpu = load.gpu;
     let (prepared, copy, bare) = load.during(|| {
         let mut state = State::default();
@@ -29,6 +34,7 @@ pub fn resident(load: &Load<'_>, work: &Workload, budget: Duration) -> Result<Ti
             (filled(gpu, &work.scales)?, filled(gpu, bytemuck::bytes_of(&state))?);
         let buffers = Buffers::new(input.slice(..), output.slice(..));
         let buffers = buffers.scales(scales.slice(..)).state(state.slice(..));
+        let buffers = if count_losses { buffers.count_losses() } else { buffers };
         let prepared = gpu.prepare(work.operation(), buffers)?;
         let copy = Copy::new(gpu, (&input, work.input.len()), (&output, work.output.len()));
         Ok((prepared, copy, Copy::new(gpu, (&input, 16), (&output, 16))))

@@ -12,13 +12,13 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use narrowcast::{Cast, Check, Device, Format, Shape, Target};
+use narrowcast::{Cast, Check, Device, Format, Scaling, Shape, Target};
 
 use self::copy::Copier;
 use self::load::Load;
 use self::timing::{Estimate, estimates, repeat};
-use self::workload::{Direction, Workload};
-use crate::options::{TargetOptions, Usage, parse_shape};
+use self::workload::{Data, Direction, Workload};
+use crate::options::{TargetOptions, Usage, parse_scaling, parse_shape, with_scaling};
 use crate::table;
 
 #[derive(clap::Subcommand)]
@@ -47,6 +47,15 @@ pub struct Bench {
     /// Go to the target and back
     #[arg(long)]
     round_trip: bool,
+    /// Where a scheme's scales come from: dynamic, delayed (with --path resident), or a number to use as the amax
+    #[arg(long, value_parser = parse_scaling, default_value = "dynamic")]
+    scaling: Scaling,
+    /// Count what is lost on the resident path, as the other paths always do
+    #[arg(long)]
+    count_losses: bool,
+    /// What the input holds
+    #[arg(long, default_value = "random")]
+    data: Data,
     /// Time only this path; may be repeated
     #[arg(long)]
     path: Vec<Path>,
@@ -134,7 +143,7 @@ impl Command {
         let mut rows = Vec::new();
         for (format, target, direction) in pairs {
             for shape in bench.shapes() {
-                let new = || Workload::new(format, target, direction, shape);
+                let new = || Workload::new(format, target, direction, shape)?.holding(bench.data);
                 let mut work = load.as_ref().map_or_else(new, |load| load.during(new))?;
                 let mut timings = Vec::new();
                 // The load rests meanwhile, as its thread would take a core from the CPU kernels.
@@ -142,7 +151,7 @@ impl Command {
                     timings.push(time_cpu(&mut work, budget)?);
                 }
                 if let Some(load) = load.as_ref().filter(|_| bench.wants(Path::Resident)) {
-                    timings.push(gpu::resident(load, &work, budget)?);
+                    timings.push(gpu::resident(load, &work, bench.count_losses, budget)?);
                 }
                 if let Some(load) = load.as_ref().filter(|_| bench.wants(Path::Host)) {
                     timings.extend(gpu::host(load, &mut work, budget)?);
@@ -186,6 +195,16 @@ impl Bench {
 
     /// Each source with each target.
     fn pairs(&self) -> Result<Vec<(Format, Target, Direction)>> {
+        let on_host = self.wants(Path::Cpu) || self.wants(Path::Host);
+        match self.scaling {
+            Scaling::Supplied => {
+                bail!(Usage("bench has no scales to supply; give --scaling an amax".to_owned()))
+            }
+            Scaling::Delayed if on_host => {
+                bail!(Usage("--scaling delayed needs --path resident".to_owned()))
+            }
+            _ => {}
+        }
         let plain = |format| Target::Cast(Cast::to(format));
         let forward = if self.round_trip { Direction::RoundTrip } else { Direction::Encode };
         let sources: Vec<_> = match self.from.is_empty() {
@@ -205,7 +224,12 @@ impl Bench {
                 let is_scheme = matches!(to, Target::Scheme(_));
                 let usual = plain(if is_scheme { Format::BFLOAT16 } else { Format::FLOAT32 });
                 pairs.push(match (from.unwrap_or(usual), to) {
-                    (Target::Cast(from), to) => (from.format, self.options.apply(to)?, forward),
+                    (Target::Cast(from), to) => {
+                        (from.format, with_scaling(self.options.apply(to)?, self.scaling)?, forward)
+                    }
+                    _ if self.scaling != Scaling::Dynamic || self.data != Data::Random => {
+                        bail!(Usage("--scaling and --data do not apply to dequantizing".to_owned()))
+                    }
                     (from, Target::Cast(to)) if !self.round_trip => {
                         (to.format, self.options.apply(from)?, Direction::Decode)
                     }

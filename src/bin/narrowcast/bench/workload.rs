@@ -1,7 +1,7 @@
 //! One thing to time: an operation, random data for it, and room for its result.
 
 use anyhow::Result;
-use narrowcast::{Cast, Format, Job, Operation, Overflow, Scales, Shape, Target};
+use narrowcast::{Cast, Format, Job, Operation, Overflow, Scales, Scaling, Shape, Target};
 
 /// Which way values go between their own format and a target.
 #[derive(Clone, Copy, PartialEq)]
@@ -10,6 +10,17 @@ pub enum Direction {
     /// Only a scheme is decoded.
     Decode,
     RoundTrip,
+}
+
+/// What the input holds.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Data {
+    /// Bell-shaped values
+    Random,
+    /// Those values after going to the target and back
+    Quantized,
+    /// Those values rounded to bfloat16
+    Bfloat16,
 }
 
 pub struct Workload {
@@ -50,6 +61,27 @@ impl Workload {
             fill_randomly(format, shape.elements(), &mut work.input)?;
         }
         Ok(work)
+    }
+
+    /// Rounds the random input as `data` says.
+    pub fn holding(mut self, data: Data) -> Result<Self> {
+        let through = match (data, self.target) {
+            (Data::Random, _) => return Ok(self),
+            (Data::Bfloat16, _) => Target::Cast(Cast::to(Format::BFLOAT16)),
+            // Delayed scaling settles on the input's own amax.
+            (Data::Quantized, Target::Scheme(scheme)) if scheme.scaling == Scaling::Delayed => {
+                Target::Scheme(scheme.scaling(Scaling::Dynamic))
+            }
+            (Data::Quantized, target) => target,
+        };
+        let operation = through.round_trip(self.format, self.shape);
+        narrowcast::Device::cpu().run(Job::from_bytes(
+            operation,
+            None,
+            &mut self.input,
+            Scales::None,
+        )?)?;
+        Ok(self)
     }
 
     pub fn operation(&self) -> Operation {
