@@ -27,9 +27,10 @@ fn limit_memory(bytes: &str) {
 #[test]
 fn out_of_memory_is_an_error() {
     let _alone = ONE_AT_A_TIME.lock();
-    // A scale for each element needs 240 MB of scratch, which no spare heap can supply.
-    let (len, scheme) = (60_000_000, Scheme::FP8_ROW.block(Block::new(1, 1)));
-    let operation = |len| Operation::fake_quantize(scheme, Format::BFLOAT16, Shape::new(1, len));
+    // A scale for each column of two needs 120 MB of scratch, which no spare heap can supply.
+    let (len, scheme) = (60_000_000, Scheme::FP8_ROW.block(Block::new(2, 1)));
+    let operation =
+        |len| Operation::fake_quantize(scheme, Format::BFLOAT16, Shape::new(2, len / 2));
     for gpu in gpus() {
         let (size, usage) = (2 * len, wgpu::BufferUsages::STORAGE);
         let descriptor =
