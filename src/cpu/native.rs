@@ -48,7 +48,8 @@ const BURST: usize = 1024;
 /// Writes `$body` of each `$value` of the tile.
 macro_rules! map {
     ($tile:expr, |$value:ident: $from:ty| -> $to:ty $body:block) => {{
-        let mut writer = Writer::new($tile.output, $tile.streams);
+        // For narrower sources, the extra copy costs more than streaming saves.
+        let mut writer = Writer::new($tile.output, $tile.streams && size_of::<$from>() >= 4);
         for input in $tile.input.chunks(if writer.streams() { BURST } else { usize::MAX }) {
             let (bytes, streams) =
                 (input.len() / size_of::<$from>() * size_of::<$to>(), writer.streams());

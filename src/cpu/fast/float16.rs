@@ -32,9 +32,10 @@ pub(in crate::cpu) fn narrow(tile: Tile<'_>) -> Option<TileLosses> {
             let codes = to_codes(a)?.combine(to_codes(b)?);
             output.write(codes.to_bytes().as_slice());
             top = top.max(codes & 0x7FFF);
-            zeros = (codes & 0x7FFF).simd_eq(0).select(zeros + 1, zeros);
+            // A comparison gives -1 where it holds.
+            zeros -= (codes & 0x7FFF).simd_eq(0).to_vector().bitcast::<u16x32<S>>();
             for values in [a, b] {
-                were_zero = values.simd_eq(0.0).select(were_zero + 1, were_zero);
+                were_zero -= values.simd_eq(0.0).to_vector().bitcast::<u32x16<S>>();
             }
         }
         // Only the sum over all lanes matters, and it is under 2^16.
