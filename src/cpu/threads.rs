@@ -18,24 +18,30 @@ pub(super) fn task_len(len: usize, threads: usize, unit: usize) -> usize {
 }
 
 /// Does `work` on every task. The calling thread takes part, so it starts at once.
-pub(super) fn share<T>(
+///
+/// Each thread begins at its own share of the tasks, and then helps with the others. A repeated
+/// call thus gives a core much the same memory as before, which its cache may still hold.
+pub(super) fn share<T: Send>(
     threads: usize,
-    tasks: impl Iterator<Item = T> + Send,
+    tasks: impl Iterator<Item = T>,
     work: impl Fn(T) -> Losses + Sync,
 ) -> Losses {
-    let (tasks, total) = (Mutex::new(tasks), Mutex::new(Losses::default()));
-    let next = || locked(&tasks).next();
-    on_threads(threads, &|| {
-        let losses = std::iter::from_fn(next).map(&work).sum();
+    let tasks: Vec<_> = tasks.map(|task| Mutex::new(Some(task))).collect();
+    let total = Mutex::new(Losses::default());
+    on_threads(threads, &|thread| {
+        let (before, after) = tasks.split_at(tasks.len() * thread / threads);
+        let untaken =
+            after.iter().chain(before.iter().rev()).filter_map(|task| locked(task).take());
+        let losses = untaken.map(&work).sum();
         *locked(&total) += losses;
     });
     *locked(&total)
 }
 
-fn on_threads(threads: usize, work: &(dyn Fn() + Sync)) {
+fn on_threads(threads: usize, work: &(dyn Fn(usize) + Sync)) {
     rayon::in_place_scope(|scope| {
-        (1..threads).for_each(|_| scope.spawn(|_| work()));
-        work();
+        (1..threads).for_each(|thread| scope.spawn(move |_| work(thread)));
+        work(0);
     });
 }
 

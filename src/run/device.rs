@@ -47,8 +47,12 @@ impl Device {
     }
 
     /// Runs `job`.
+    #[inline]
     pub fn run(&self, job: Job<'_>) -> Result<Losses> {
-        guarded(job, cpu::execute, |job| self.execute(job))
+        match self.gpu {
+            None => cpu::run(job),
+            Some(_) => guarded(job, cpu::execute, |job| self.execute(job)),
+        }
     }
 
     /// What runs the jobs: `CPU`, or the adapter's name.
