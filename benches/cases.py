@@ -17,7 +17,8 @@ E4M3, E5M2, E2M3, E2M1 = "float8_e4m3fn", "float8_e5m2", "float6_e2m3fn", "float
 
 Shape = tuple[int, int]
 SIZES: list[Shape] = [(1, 64), (1, 4096), (256, 4096), (16384, 4096)]
-ODD_LENGTH: Shape = (1, 1_000_003)
+# An odd length that fits the cache, one that does not, and the default of `narrowcast bench`.
+CAST_SIZES: list[Shape] = [(1, 1_000_003), (1, 10_000_019), (4096, 4096)]
 # Very short rows, very long ones, odd ones, and the largest activations.
 AWKWARD: list[Shape] = [(262_144, 32), (2, 4_194_304), (2003, 1001), (16384, 8192)]
 
@@ -60,7 +61,7 @@ def all_cases() -> Iterator[Case]:
     )
     across = [("bfloat16", to) for to in [E4M3, E5M2, E2M1, "float16"]]
     across += [("float16", E4M3), ("float16", "bfloat16"), (E4M3, "bfloat16"), (E4M3, E5M2)]
-    for shape in [*SIZES, ODD_LENGTH]:
+    for shape in [*SIZES, *CAST_SIZES]:
         yield from (Case("narrowing", "float32", to, shape) for to in small)
         yield from (Case("widening", source, "float32", shape) for source in small)
         yield from (Case("narrow", source, to, shape) for source, to in across)

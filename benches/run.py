@@ -89,12 +89,10 @@ class Runner:
         times: dict[str, float] = json.loads(output_of([str(self.crates), *map(str, arguments)]))
         return times
 
-    def torch(self, case: Case, device: str) -> dict[str, float]:
+    def torch(self, case: Case, device: str) -> dict[str, peers.Call]:
         if not peers.has_peers(case):
             return {}
-        wait = torch.cuda.synchronize if device == "cuda" else lambda: None
-        calls = peers.torch_peers(case, device, case.elements >= self.options.compile_from)
-        return {name: peers.median_seconds(call, self.budget, wait) for name, call in calls}
+        return dict(peers.torch_peers(case, device, case.elements >= self.options.compile_from))
 
     def on_cpu(self, case: Case, interfaces: list[str]) -> Iterator[Row]:
         rivals = self.rust(case)
@@ -105,26 +103,35 @@ class Runner:
             yield Row(case, "scalar", "1 thread", scalar, limit, min(loops.values()) / 2, loops)
         if "cpu" not in interfaces:
             return
-        if peers.has_peers(case):
-            rivals |= {n: peers.median_seconds(c, self.budget) for n, c in peers.numpy_peer(case)}
+        numpy = dict(peers.numpy_peer(case)) if peers.has_peers(case) else {}
         # Nobody uses threads on small inputs.
         for threads in self.options.threads if case.elements > 4096 else [1]:
             torch.set_num_threads(threads)
-            ours = self.ours(case, "cpu", "cpu", threads)[0]
+            calls, rounds = numpy | self.torch(case, "cpu"), []
+            # The sides take turns, and the round with the median ratio counts, because a shared
+            # machine's memory changes speed from one second to the next.
+            for _ in range(self.options.rounds):
+                run = self.ours(case, "cpu", "cpu", threads)[0]
+                times = {n: peers.median_seconds(call, self.budget) for n, call in calls.items()}
+                rounds.append((run["seconds"] / min(times.values(), default=1), run, times))
+            _, run, times = sorted(rounds, key=lambda it: it[0])[len(rounds) // 2]
+            ours, limit = run["seconds"], run["copy_seconds"]
             # A peer that threads slow down keeps its time on fewer.
-            for name, time in self.torch(case, "cpu").items():
-                rivals[name] = min(time, rivals.get(name, time))
-            limit = ours["copy_seconds"]
+            rivals |= {name: min(time, rivals.get(name, time)) for name, time in times.items()}
             allowed = max(limit / 0.9, min(rivals.values(), default=0) / 2)
             device = f"{threads} thread{'s' * (threads > 1)}"
-            yield Row(case, "cpu", device, ours["seconds"], limit, allowed, dict(rivals))
+            yield Row(case, "cpu", device, ours, limit, allowed, dict(rivals))
 
     def resident(self, case: Case) -> Iterator[Row]:
         for ours in self.ours(case, self.options.device, "resident"):
             is_small, is_plain = case.elements <= 4096, case.target not in SCHEMES
             limit = ours["dispatch_seconds" if is_small else "copy_seconds"]
             share = 1 / 1.2 if is_small else 0.9 if case.source == "float32" and is_plain else 0.8
-            rivals = self.torch(case, "cuda") if torch.cuda.is_available() else {}
+            calls = self.torch(case, "cuda") if torch.cuda.is_available() else {}
+            rivals = {
+                name: peers.median_seconds(call, self.budget, torch.cuda.synchronize)
+                for name, call in calls.items()
+            }
             yield Row(
                 case, "resident", ours["device"], ours["seconds"], limit, limit / share, rivals
             )
@@ -183,6 +190,7 @@ def main() -> None:
     parser.add_argument("--device", default="auto", help="the GPU; auto skips a software one")
     parser.add_argument("--threads", type=int, action="append", help="default: 1, and all")
     parser.add_argument("--milliseconds", type=int, default=100, help="for each timing")
+    parser.add_argument("--rounds", type=int, default=3, help="turns for each side, on the CPU")
     parser.add_argument(
         "--compile-from", type=int, default=4096, metavar="N", help="elements for torch.compile"
     )
