@@ -58,16 +58,17 @@ impl<'a> Writer<'a> {
     #[inline(always)]
     pub fn write(&mut self, bytes: &[u8]) {
         if !self.streams || !bytes.len().is_multiple_of(STORE) {
-            return self.take(bytes.len()).copy_from_slice(bytes);
-        }
-        #[cfg(target_arch = "x86_64")]
-        for (to, &from) in
-            self.advance(bytes.len()).chunks_mut(STORE).zip(bytes.as_chunks::<STORE>().0)
-        {
-            // SAFETY: `to` is 16 bytes of ours. It is aligned, as the output's start is and every
-            // write so far was of whole stores. Nothing can reach it again before the fence in
-            // `take` or `drop`.
-            unsafe { _mm_stream_si128(to.as_mut_ptr().cast(), bytemuck::cast(from)) };
+            self.take(bytes.len()).copy_from_slice(bytes);
+        } else {
+            #[cfg(target_arch = "x86_64")]
+            for (to, &from) in
+                self.advance(bytes.len()).chunks_mut(STORE).zip(bytes.as_chunks::<STORE>().0)
+            {
+                // SAFETY: `to` is 16 bytes of ours. It is aligned, as the output's start is and every
+                // write so far was of whole stores. Nothing can reach it again before the fence in
+                // `take` or `drop`.
+                unsafe { _mm_stream_si128(to.as_mut_ptr().cast(), bytemuck::cast(from)) };
+            }
         }
     }
 
