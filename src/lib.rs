@@ -51,8 +51,8 @@ pub use number::*;
 pub use run::*;
 pub use spec::{
     Block, Cast, Element, Error, FloatFormat, Format, IntegerFormat, Job, Losses, MxRule,
-    Operation, Overflow, Quantized, Result, Rounding, Scale, Scales, Scaling, Scheme, Shape,
-    Specials, Target, Values, ValuesMut,
+    Operation, Orientation, Overflow, Quantized, Result, Rounding, Rows, Scale, ScaleLayout,
+    Scales, Scaling, Scheme, Shape, Specials, Target, Values, ValuesMut, View,
 };
 #[cfg(feature = "gpu")]
 pub use wgpu;

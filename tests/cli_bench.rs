@@ -63,6 +63,15 @@ fn a_gpu_adds_the_resident_and_host_paths() {
 }
 
 #[test]
+fn layouts_are_timed_on_the_cpu_and_on_buffers() {
+    let arguments = "--device gpu --to mxfp8 --shape 64x96 --transposed --input-stride 128 --scale-layout tiled";
+    assert_eq!(
+        rows(arguments, &["path", "bytes"]),
+        json!([["cpu", 6144 * 3 + 512], ["resident", 6144 * 3 + 512]])
+    );
+}
+
+#[test]
 fn with_no_formats_it_prints_a_table_of_usual_ones() {
     let text = String::from_utf8(bench("--device cpu --elements 64").stdout).unwrap();
     assert!(text.starts_with("from") && text.contains("of a copy") && text.contains("nvfp4"));

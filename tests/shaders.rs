@@ -4,7 +4,9 @@ use naga::back::{glsl, hlsl, msl, spv};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use naga::{BinaryOperator, Expression, Literal, Module, ScalarKind, ShaderStage};
 use narrowcast::wgsl::{self, Kernel, Limits, Options, Plan};
-use narrowcast::{Block, Cast, Format, Operation, Scaling, Scheme, Shape, selftest};
+use narrowcast::{
+    Block, Cast, Format, Operation, Orientation, ScaleLayout, Scaling, Scheme, Shape, selftest,
+};
 
 /// Every kind of kernel, under every option.
 fn kernels() -> Vec<Kernel> {
@@ -29,6 +31,18 @@ fn kernels() -> Vec<Kernel> {
             counting,
         ),
         (Operation::quantize(Scheme::FP8_TENSOR, bf16, odd), counting),
+        (
+            Operation::quantize(Scheme::MXFP4, bf16, odd)
+                .orientation(Orientation::Both)
+                .scale_layout(ScaleLayout::Tiled),
+            counting,
+        ),
+        (
+            Operation::convert(Cast::to(bf16), Format::FLOAT64, 0)
+                .with_shape(odd)
+                .orientation(Orientation::Transposed),
+            counting,
+        ),
         (Operation::fake_quantize(Scheme::NVFP4, bf16, odd), in_place),
         (Operation::dequantize(Scheme::MXFP4, Format::FLOAT64, odd), counting),
     ];
@@ -154,7 +168,7 @@ fn every_kind_of_kernel_is_portable_and_binds_what_it_says() {
     let mut kinds: Vec<_> = kernels().iter().map(Kernel::name).collect();
     kinds.sort();
     kinds.dedup();
-    let all = "apply apply_tail clear convert convert_tail epilogue fused maxima partials partials_tail prologue scales";
+    let all = "apply apply_tail clear convert convert_tail epilogue fused maxima pad partials partials_tail prologue scales";
     assert_eq!(kinds.join(" "), all);
     for kernel in kernels() {
         let (module, info) = compile(&kernel.source());

@@ -9,7 +9,7 @@ const HELD_UNITS = $HELD_UNITS;
 
 struct Held {
     words: array<u32, INPUT_WORDS>,
-    // Its block's scale, where that is loaded with it.
+    // The apply kernel loads the block's scale or amax along with the unit.
     scale: u32,
 }
 

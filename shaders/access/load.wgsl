@@ -31,14 +31,17 @@ fn input_item(nth: u32) -> $INPUT_ITEM {
 fn input_word(nth: u32) -> u32 {
 #if INPUT_ITEM == u32
     return input_item(nth);
+#elif IN_PLACE
+    return output[nth / (INPUT_ITEM_BITS / 32u)][nth % (INPUT_ITEM_BITS / 32u)];
 #else
-    return input_item(nth / (INPUT_ITEM_BITS / 32u))[nth % (INPUT_ITEM_BITS / 32u)];
+    return input[nth / (INPUT_ITEM_BITS / 32u)][nth % (INPUT_ITEM_BITS / 32u)];
 #end
 }
 
-// The bit at which a unit starts.
-fn input_address(unit: Unit) -> u32 {
-    return parameters.input_base + unit.index * INPUT_BITS;
+// The bit at which a unit's element `nth` starts.
+fn input_address(unit: Unit, nth: u32) -> u32 {
+    if transposes { return parameters.input.x + (unit.column + nth) * parameters.input.y + unit.row * INPUT_BITS; }
+    return address_in(parameters.input, unit, INPUT_BITS) + nth * INPUT_BITS;
 }
 
 // The 32 bits of two words that start `shift` bits in. Only the shift's low five bits count.
@@ -48,7 +51,36 @@ fn funnel(low: u32, high: u32, shift: u32) -> u32 {
 
 // Bits past the end of a short unit are zero.
 fn load_unit(unit: Unit) -> array<u32, INPUT_WORDS> {
-    let address = input_address(unit);
+#if ORIENTATION == Straight
+    return load_from_row(unit);
+#elif ORIENTATION == Transposed
+    return load_from_column(unit);
+#else
+    if transposes { return load_from_column(unit); }
+    return load_from_row(unit);
+#end
+}
+
+#if TRANSPOSES
+// Each element is a load of its own, in which neighbouring invocations read neighbouring columns.
+fn load_from_column(unit: Unit) -> array<u32, INPUT_WORDS> {
+    var words: array<u32, INPUT_WORDS>;
+#repeat UNIT
+    {
+        let exists = !RAGGED || $N < unit.length;
+        let code = nc_or_zero(load_element(unit, nc_or_zero($N, exists)) & low_bits(i32(INPUT_BITS)), exists);
+        var spill = nc_or_zero(nc_shr(code >> 1u, ~($N * INPUT_BITS)), $N * INPUT_BITS % 32u + INPUT_BITS > 32u);
+        if INPUT_BITS == 64u { spill = nc_or_zero(input_word(input_address(unit, nc_or_zero($N, exists)) / 32u + 1u), exists); }
+        words[$N * INPUT_BITS / 32u] |= nc_shl(code, $N * INPUT_BITS);
+        words[($N * INPUT_BITS / 32u + 1u) % INPUT_WORDS] |= spill;
+    }
+#end
+    return words;
+}
+#end
+
+fn load_from_row(unit: Unit) -> array<u32, INPUT_WORDS> {
+    let address = input_address(unit, 0u);
     let first = address / INPUT_ITEM_BITS;
     var words: array<u32, INPUT_WORDS>;
 #if LOADS_WHOLE_ITEMS
@@ -67,7 +99,7 @@ fn load_unit(unit: Unit) -> array<u32, INPUT_WORDS> {
 #end
 #end
 #else
-    let shift = nc_flag(address, INPUT_ALIGNMENT < 32u);
+    let shift = nc_or_zero(address, INPUT_ALIGNMENT < 32u);
     let last = (address + unit.length * INPUT_BITS - 1u) / 32u;
     var low = input_item(first);
     var high = 0u;
@@ -89,11 +121,11 @@ fn code_at(word: u32, next: u32, bit: u32) -> vec2<u32> {
     return vec2(select(nc_shr(word, bit), funnel(word, next, bit), bit % 32u + INPUT_BITS > 32u), 0u);
 }
 
-// Reads one element again, for a loop that cannot index registers.
+// Reads one element, or the low word of a 64-bit one.
 fn load_element(unit: Unit, nth: u32) -> u32 {
-    let address = input_address(unit) + nth * INPUT_BITS;
+    let address = input_address(unit, nth);
     let word = input_word(address / 32u);
-    if 32u % INPUT_BITS == 0u { return nc_shr(word, address); }
+    if 32u % INPUT_BITS == 0u || INPUT_BITS == 64u { return nc_shr(word, address); }
     return funnel(word, input_word((address + INPUT_BITS - 1u) / 32u), address);
 }
 

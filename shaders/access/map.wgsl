@@ -37,8 +37,8 @@ fn map_unit(unit: Unit, words: array<u32, INPUT_WORDS>, context: Context) -> Map
         mapped.words[BIT / 32u] |= nc_shl(element.code.x, BIT);
         mapped.words[(BIT / 32u + 1u) % OUTPUT_WORDS] |= spilled(element.code, BIT);
         let exists = !RAGGED || $N < unit.length;
-        mapped.lost += nc_flag(element.lost, exists & !element.doubtful);
-        mapped.doubts |= nc_flag(1u << $N, exists & element.doubtful);
+        mapped.lost += nc_or_zero(element.lost, exists & !element.doubtful);
+        mapped.doubts |= nc_or_zero(1u << $N, exists & element.doubtful);
     }
 #end
     return mapped;

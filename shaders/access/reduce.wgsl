@@ -14,7 +14,11 @@ var<workgroup> slots: array<atomic<u32>, FIRST_TEAM_SLOT + TEAM_SLOTS>;
 // Every invocation calls this first.
 fn clear_slots(lane: u32) {
 #if REDUCES
-    if lane < FIRST_TEAM_SLOT { atomicStore(&slots[lane], 0u); }
+    // A workgroup may have as few as five invocations.
+    if lane < FIRST_TEAM_SLOT / 2u {
+        atomicStore(&slots[2u * lane], 0u);
+        atomicStore(&slots[2u * lane + 1u], 0u);
+    }
     if lane < TEAM_SLOTS { atomicStore(&slots[FIRST_TEAM_SLOT + lane], 0u); }
     workgroupBarrier();
 #end

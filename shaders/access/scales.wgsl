@@ -9,7 +9,12 @@ const SCALE_MASK = 0xFFFFFFFFu >> (32u - SCALE_BITS);
 
 // The place, in scales, of the block with this row and column.
 fn scale_address(block: vec2<u32>) -> u32 {
-    return parameters.scale_base + block.x * parameters.scale_stride + block.y;
+#if TILES_SCALES
+#import library/addressing
+    return parameters.scales.x + nc_place_in_tiles(parameters.first_scale_row + block.x, block.y, parameters.scales.y);
+#else
+    return parameters.scales.x + block.x * parameters.scales.y + block.y;
+#end
 }
 
 #if READS_SCALES
@@ -46,7 +51,7 @@ var<workgroup> team_scales: array<u32, $TEAMS>;
 fn store_team_scales(first_block: u32, count: u32, lane: u32, team: u32, leads_team: bool, scale: u32) {
     if leads_team { team_scales[team] = scale; }
     workgroupBarrier();
-    let address = parameters.scale_base + first_block;
+    let address = parameters.scales.x + first_block;
     let skipped = address % SCALES_PER_WORD;
     if lane * SCALES_PER_WORD < count + skipped {
         var bits = 0u;
@@ -54,7 +59,7 @@ fn store_team_scales(first_block: u32, count: u32, lane: u32, team: u32, leads_t
 #repeat SCALES_PER_WORD
         // Before the first block, this wraps around to a team that does not exist.
         let team$N = lane * SCALES_PER_WORD + $N - skipped;
-        let mask$N = nc_flag(SCALE_MASK << ($N * SCALE_BITS), team$N < count);
+        let mask$N = nc_or_zero(SCALE_MASK << ($N * SCALE_BITS), team$N < count);
         bits |= (team_scales[min(team$N, $TEAMS - 1u)] << ($N * SCALE_BITS)) & mask$N;
         mask |= mask$N;
 #end

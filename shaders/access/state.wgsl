@@ -1,4 +1,6 @@
-// The state buffer, which `State` in `src/wgsl/state.rs` mirrors.
+// The state buffer, which may hold the states of many operations. `src/wgsl/state.rs` mirrors one.
+
+#import access/parameters
 
 struct State {
     amax: atomic<u32>,
@@ -10,4 +12,4 @@ struct State {
     counters: array<atomic<u32>, 8>,
 }
 
-@group(0) @binding(5) var<storage, read_write> state: State;
+@group(0) @binding(5) var<storage, read_write> states: array<State>;

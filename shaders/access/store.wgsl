@@ -11,11 +11,6 @@ const OUTPUT_WORDS = $OUTPUT_WORDS;
 // Every unit starts at a multiple of this many bits, up to 128.
 const OUTPUT_ALIGNMENT = $OUTPUT_ALIGNMENT;
 
-// The bit at which a unit starts.
-fn output_address(unit: Unit) -> u32 {
-    return parameters.output_base + unit.index * OUTPUT_BITS;
-}
-
 #if SHARES_WORDS
 // Sets the bits of `mask` in one word, while other invocations may set its other bits.
 fn store_output_bits(word: u32, bits: u32, mask: u32) {
@@ -29,12 +24,12 @@ fn store_output_bits(word: u32, bits: u32, mask: u32) {
 
 fn store_unit(unit: Unit, words: array<u32, OUTPUT_WORDS>) {
     if !unit.exists { return; }
-    let address = output_address(unit);
+    let address = address_in(parameters.output, unit, OUTPUT_BITS);
     // These count bits from the start of the word that is being written.
-    var start = i32(nc_flag(address % 32u, OUTPUT_ALIGNMENT < 32u));
+    var start = i32(nc_or_zero(address % 32u, OUTPUT_ALIGNMENT < 32u));
     var end = start + i32(unit.length * OUTPUT_BITS);
     let is_last = unit.index + unit.length == parameters.elements;
-    let padding = i32(nc_flag(parameters.padding_bits, OUTPUT_BITS < 8u && is_last));
+    let padding = i32(nc_or_zero(parameters.padding_bits, OUTPUT_BITS < 8u && is_last));
     let shift = u32(start);
     var carried = 0u;
 #repeat OUTPUT_WORDS
@@ -48,7 +43,7 @@ fn store_unit(unit: Unit, words: array<u32, OUTPUT_WORDS>) {
 #else
 fn store_unit(unit: Unit, words: array<u32, OUTPUT_WORDS>) {
     if !unit.exists { return; }
-    let first = output_address(unit) / OUTPUT_ALIGNMENT;
+    let first = address_in(parameters.output, unit, OUTPUT_BITS) / OUTPUT_ALIGNMENT;
 #repeat OUTPUT_ITEMS
 #if OUTPUT_ITEM == u32
     output[first + $N] = words[$N];
@@ -64,7 +59,7 @@ fn store_unit(unit: Unit, words: array<u32, OUTPUT_WORDS>) {
 // The part of a code, starting `bit` bits into a unit, that falls in the word after its first.
 fn spilled(code: vec2<u32>, bit: u32) -> u32 {
     if OUTPUT_BITS >= 64u { return code.y; }
-    return nc_flag(nc_shr(code.x >> 1u, ~bit), bit % 32u + OUTPUT_BITS > 32u);
+    return nc_or_zero(nc_shr(code.x >> 1u, ~bit), bit % 32u + OUTPUT_BITS > 32u);
 }
 
 // A unit's words, with the code of element `nth` replaced. Indexing the words by a variable would

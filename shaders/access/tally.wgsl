@@ -25,10 +25,10 @@ fn tally(lane: u32, counts: vec4<u32>, amax: u32) {
     if lane <= RECORDED_AMAX_SLOT {
         let total = atomicLoad(&slots[lane]);
         if total != 0u && lane == RECORDED_AMAX_SLOT {
-            atomicMax(&state.amax, total);
+            atomicMax(&states[parameters.state_index].amax, total);
         } else if total != 0u {
-            let before = atomicAdd(&state.counters[2u * lane], total);
-            if before + total < total { atomicAdd(&state.counters[2u * lane + 1u], 1u); }
+            let before = atomicAdd(&states[parameters.state_index].counters[2u * lane], total);
+            if before + total < total { atomicAdd(&states[parameters.state_index].counters[2u * lane + 1u], 1u); }
         }
     }
 #end

@@ -23,10 +23,10 @@ fn tensor_amax(lane: u32) -> u32 {
     return largest_in_slot(TENSOR_AMAX_SLOT, amax);
 #elif AMAX_SOURCE == LastStep
 #import access/state
-    return nc_given_amax(atomicLoad(&state.amax));
+    return nc_given_amax(atomicLoad(&states[parameters.state_index].amax));
 #elif AMAX_SOURCE == Prologue
 #import access/state
-    return state.prologue_amax;
+    return states[parameters.state_index].prologue_amax;
 #else
     return 0u;
 #end
@@ -37,7 +37,7 @@ fn find_tensor(group: u32, lane: u32) -> Tensor {
     let amax = tensor_amax(lane);
 #if READS_TENSOR_SCALE
 #import access/state
-    return Tensor(amax, state.tensor_scale);
+    return Tensor(amax, states[parameters.state_index].tensor_scale);
 #else
     var scale = NC_F32_ONE;
 #if FINDS_TENSOR_SCALE
@@ -48,7 +48,7 @@ fn find_tensor(group: u32, lane: u32) -> Tensor {
 #end
 #if WRITES_TENSOR_SCALE
 #import access/state
-    if (group | lane) == 0u { state.tensor_scale = scale; }
+    if (group | lane) == 0u { states[parameters.state_index].tensor_scale = scale; }
 #end
     return Tensor(amax, scale);
 #end

@@ -2,6 +2,8 @@
 // follow from one amax, or an earlier pass measured the blocks.
 
 #import access/held
+#import access/tally
+#import access/tensor
 #import kernels/scaled
 
 // What is loaded with a unit: its block's stored scale, or its block's amax.
@@ -33,18 +35,23 @@ fn bound_on(words: array<u32, INPUT_WORDS>, scale: u32) -> u32 {
 }
 
 @compute @workgroup_size(WORKGROUP)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let group = open_window(id.x);
 #repeat HELD_UNITS
-    let unit$N = unit_of_turn(group.x, lane, $N);
+    let unit$N = unit_of_turn(group, lane, $N);
     held[$N] = Held(load_unit(unit$N), load_scale_or_amax(unit$N));
 #end
     clear_slots(lane);
-    let tensor = find_tensor(group.x, lane);
+    let tensor = find_tensor(group, lane);
     let shared_scale = nc_block_scale(tensor.amax, SCHEME, tensor.scale);
     var lost = 0u;
     var amax = 0u;
     for (var turn = 0u; turn < HELD_UNITS; turn++) {
-        let unit = unit_of_turn(group.x, lane, turn);
+        let unit = unit_of_turn(group, lane, turn);
+#if READS_ROWS
+        // The dispatch is for the largest number of rows, so most of it may have nothing to do.
+        if !unit.exists { break; }
+#end
 #if READS_SCALES
         let scale = held[0].scale;
 #elif READS_BLOCK_MAXIMA
@@ -57,8 +64,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         if unit.exists && unit.starts_block { store_scale(unit.block, scale); }
 #end
         let bound = bound_on(held[0].words, scale);
-        amax = max(amax, nc_flag(bound, unit.exists));
-        lost += nc_flag(scale_unit(unit, held[0].words, context_for(scale, tensor.scale, bound)), unit.exists);
+        amax = max(amax, nc_or_zero(bound, unit.exists));
+        lost += nc_or_zero(scale_unit(unit, held[0].words, context_for(scale, tensor.scale, bound)), unit.exists);
         if HELD_UNITS == 1u { break; }
         move_up();
     }

@@ -75,9 +75,10 @@ fn map_element(code: vec2<u32>, random: u32, context: Context) -> Element {
 }
 
 @compute @workgroup_size(WORKGROUP)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let group = open_window(id.x);
 #repeat HELD_UNITS
-    held[$N].words = load_unit(unit_of_turn(group.x, lane, $N));
+    held[$N].words = load_unit(unit_of_turn(group, lane, $N));
 #end
 #if HAS_TABLE
 #import kernels/table
@@ -86,10 +87,14 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     clear_slots(lane);
     var lost = 0u;
     for (var turn = 0u; turn < HELD_UNITS; turn++) {
-        let unit = unit_of_turn(group.x, lane, turn);
+        let unit = unit_of_turn(group, lane, turn);
+#if READS_ROWS
+        // The dispatch is for the largest number of rows, so most of it may have nothing to do.
+        if !unit.exists { break; }
+#end
         let mapped = map_unit(unit, held[0].words, 0u);
         store_unit(unit, mapped.words);
-        lost += nc_flag(mapped.lost, unit.exists);
+        lost += nc_or_zero(mapped.lost, unit.exists);
         if HELD_UNITS == 1u { break; }
         move_up();
     }

@@ -7,7 +7,5 @@
 
 @compute @workgroup_size(WORKGROUP)
 fn main(@builtin(local_invocation_index) lane: u32) {
-    // Every kernel binds the parameters, also under an automatic layout.
-    _ = parameters.amax;
-    if lane == 0u && !nc_is_usable(atomicLoad(&state.amax)) { atomicStore(&state.amax, state.prologue_amax); }
+    if lane == 0u && !nc_is_usable(atomicLoad(&states[parameters.state_index].amax)) { atomicStore(&states[parameters.state_index].amax, states[parameters.state_index].prologue_amax); }
 }

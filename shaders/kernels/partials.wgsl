@@ -7,13 +7,14 @@
 
 @compute @workgroup_size(WORKGROUP)
 fn main(
-    @builtin(workgroup_id) group: vec3<u32>,
+    @builtin(workgroup_id) id: vec3<u32>,
     @builtin(num_workgroups) groups: vec3<u32>,
     @builtin(local_invocation_index) lane: u32,
 ) {
+    let group = open_window(id.x);
     clear_slots(lane);
     var amax = 0u;
-    for (var share = group.x; share * HELD_UNITS * WORKGROUP < parameters.units; share += groups.x) {
+    for (var share = group; share * HELD_UNITS * WORKGROUP < parameters.count; share += groups.x) {
 #repeat HELD_UNITS
         held[$N].words = load_unit(unit_of_turn(share, lane, $N));
 #end
@@ -22,5 +23,5 @@ fn main(
 #end
     }
     amax = largest_in_slot(TENSOR_AMAX_SLOT, amax);
-    if lane == 0u { maxima[group.x] = max(amax, nc_flag(maxima[group.x], group.x < parameters.partials)); }
+    if lane == 0u { maxima[group] = max(amax, nc_or_zero(maxima[group], group < parameters.partials)); }
 }

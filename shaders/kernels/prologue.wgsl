@@ -6,12 +6,10 @@
 
 @compute @workgroup_size(WORKGROUP)
 fn main(@builtin(local_invocation_index) lane: u32) {
-    // Every kernel binds the parameters, also under an automatic layout.
-    _ = parameters.amax;
     clear_slots(lane);
     let tensor = find_tensor(0u, lane);
     if lane == 0u {
-        state.prologue_amax = tensor.amax;
-        if $RECORDS_AMAX { atomicStore(&state.amax, 0u); }
+        states[parameters.state_index].prologue_amax = tensor.amax;
+        if $RECORDS_AMAX { atomicStore(&states[parameters.state_index].amax, 0u); }
     }
 }

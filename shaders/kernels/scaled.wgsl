@@ -12,9 +12,9 @@
 const VALUES = $VALUES;
 const QUANTIZES = $QUANTIZES;
 const DEQUANTIZES = $DEQUANTIZES;
-// The scales were read from the caller's buffer, so they may be anything.
+// Whether the scales are read from the caller's buffer, and so may be anything.
 const SUPPLIED = $READS_SCALES;
-// Each scale follows from values that include the unit's own.
+// Whether each scale follows from values that include the unit's own.
 const MEASURED = $MEASURED;
 
 const SCALES_ARE_POWERS = SCHEME.scale_storage == NC_STORAGE_E8M0 || (SCHEME.scale_rule == NC_RULE_POWER_OF_TWO && !SUPPLIED);
@@ -29,20 +29,20 @@ const HINTS = NcHints(
 
 // What the elements of a block share.
 struct Context {
-    block: NcBlock,
+    scaling: NcBlock,
     product_margin: u32,
 }
 
 // The context of a block in which no input's magnitude is over `amax`.
 fn context_for(scale: u32, tensor_scale: u32, amax: u32) -> Context {
-    var block = nc_block(scale, SCHEME, tensor_scale, amax);
-    if !QUANTIZES { block.is_ordinary = amax < NC_F32_INFINITY; }
+    var scaling = nc_block(scale, SCHEME, tensor_scale, amax);
+    if !QUANTIZES { scaling.is_ordinary = amax < NC_F32_INFINITY; }
     if DEQUANTIZES {
         // A small target holds little more than the elements do, so there the unit's own size matters.
         let top = select(SCHEME.element.emax, max(i32(amax >> 23u) - 127, -1), !QUANTIZES && VALUES.emax < 100);
-        block.is_ordinary &= nc_products_are_ordinary(block.divisor, top, SCHEME.element, VALUES);
+        scaling.is_ordinary &= nc_products_are_ordinary(scaling.divisor, top, SCHEME.element, VALUES);
     }
-    return Context(block, nc_product_margin(block.divisor, SCHEME, VALUES, HINTS));
+    return Context(scaling, nc_product_margin(scaling.divisor, SCHEME, VALUES, HINTS));
 }
 
 fn map_element(stored: vec2<u32>, random: u32, context: Context) -> Element {
@@ -51,7 +51,7 @@ fn map_element(stored: vec2<u32>, random: u32, context: Context) -> Element {
     var result = Element();
 #if QUANTIZES
     let magnitude = nc_finite_value(nc_rank(code, VALUES), VALUES);
-    let quantized = nc_quantize_fast(magnitude, (code & nc_sign_bit(VALUES)) != 0u, context.block, SCHEME, HINTS, random);
+    let quantized = nc_quantize_fast(magnitude, (code & nc_sign_bit(VALUES)) != 0u, context.scaling, SCHEME, HINTS, random);
     let with_sign = nc_element_code(quantized.code, nc_move_sign(code, VALUES, element), element);
     result = Element(vec2(with_sign, 0u), quantized.lost, quantized.doubtful);
 #end
@@ -59,21 +59,21 @@ fn map_element(stored: vec2<u32>, random: u32, context: Context) -> Element {
 #if QUANTIZES
     let value = nc_element_magnitude(quantized.code, element);
     let keeps_negative_zero = element.kind == NC_FLOAT && element.specials != NC_SPECIALS_FNUZ;
-    let sign = nc_flag(code & nc_sign_bit(VALUES), keeps_negative_zero | (quantized.code != 0u));
+    let sign = nc_or_zero(code & nc_sign_bit(VALUES), keeps_negative_zero | (quantized.code != 0u));
 #else
     let value = nc_element_magnitude(code, element);
     let sign = nc_move_sign(code, element, VALUES);
 #end
-    let product = nc_dequantize_fast(value, context.block.divisor, context.product_margin, SCHEME, VALUES, HINTS);
+    let product = nc_dequantize_fast(value, context.scaling.divisor, context.product_margin, SCHEME, VALUES, HINTS);
     result.code.x = nc_element_code(product, sign, VALUES);
-    result.lost |= nc_flag(NC_BECAME_ZERO, (product == 0u) & (value != 0u));
+    result.lost |= nc_or_zero(NC_BECAME_ZERO, (product == 0u) & (value != 0u));
 #end
     return result;
 }
 
 // The result for a unit's element `nth`, whatever its value and its scale.
-fn exact_element(unit: Unit, nth: u32, block: NcBlock) -> NcWideResult {
-    var divisor = nc_divisor(block.scale, SCHEME, block.tensor_scale);
+fn exact_element(unit: Unit, nth: u32, scaling: NcBlock) -> NcWideResult {
+    var divisor = nc_divisor(scaling.scale, SCHEME, scaling.tensor_scale);
     var result = NcResult(load_element(unit, nth), 0u);
 #if QUANTIZES
     result = nc_quantize(nc_decode_narrow(result.code, VALUES), divisor, SCHEME, random_at(unit, nth));
@@ -99,9 +99,9 @@ fn exact_element(unit: Unit, nth: u32, block: NcBlock) -> NcWideResult {
 // Converts and stores a unit, and returns the sum of its elements' flags.
 fn scale_unit(unit: Unit, words: array<u32, INPUT_WORDS>, context: Context) -> u32 {
     var mapped = Mapped();
-    if context.block.is_ordinary {
+    if context.scaling.is_ordinary {
         mapped = map_unit(unit, words, context);
-    } else if !DEQUANTIZES && !SUPPLIED && nc_is_nan_scale(context.block.scale, SCHEME) {
+    } else if !DEQUANTIZES && !SUPPLIED && nc_is_nan_scale(context.scaling.scale, SCHEME) {
         // One overflow in training makes a whole tensor's scale NaN, so that must not be slow.
         mapped.lost = unit.length * NC_WAS_NAN;
     } else {
@@ -110,7 +110,7 @@ fn scale_unit(unit: Unit, words: array<u32, INPUT_WORDS>, context: Context) -> u
     while mapped.doubts != 0u {
         let nth = firstTrailingBit(mapped.doubts);
         mapped.doubts &= mapped.doubts - 1u;
-        let exact = exact_element(unit, nth, context.block);
+        let exact = exact_element(unit, nth, context.scaling);
         mapped.words = replace_code(mapped.words, nth, exact.code);
         mapped.lost += exact.lost;
     }

@@ -7,9 +7,10 @@
 #import access/units
 
 @compute @workgroup_size(WORKGROUP)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    let tensor = find_tensor(group.x, lane);
-    let unit = unit_of_window(group.x * WORKGROUP + lane);
+fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let group = open_window(id.x);
+    let tensor = find_tensor(group, lane);
+    let unit = unit_of_window(group * WORKGROUP + lane);
     let scale = nc_block_scale(maxima[maximum_address(unit.block)], SCHEME, tensor.scale);
     if unit.exists { store_scale(unit.block, scale); }
 }

@@ -25,7 +25,7 @@ fn nc_join(significand: u32, exponent: i32) -> u32 {
     let cut = u32(8 - min(exponent, 1));
     let increment = nc_shr(0x3FFFFFFFu + (nc_shr(significand, cut) & 1u), 31u - cut);
     let bits = (u32(clamp(exponent, 1, 255) - 1) << 23u) + nc_shr(significand + increment, cut);
-    return nc_flag(min(bits, NC_F32_INFINITY), cut < 32u);
+    return nc_or_zero(min(bits, NC_F32_INFINITY), cut < 32u);
 }
 
 // a * b for finite magnitudes, where a has at most 8 significant bits.
@@ -35,7 +35,7 @@ fn nc_multiply_finite(a: u32, b: u32) -> u32 {
     let product = (x.significand >> 16u) * y.significand;
     let carry = product >> 31u;
     let joined = nc_join(nc_shr(product, carry) | (product & carry), x.exponent + y.exponent - 127 + i32(carry));
-    return nc_flag(joined, min(a, b) != 0u);
+    return nc_or_zero(joined, min(a, b) != 0u);
 }
 
 // a * b for any f32s, where a has at most 8 significant bits. A NaN is positive.
@@ -56,7 +56,7 @@ fn nc_multiply_normal(a: u32, b: u32) -> u32 {
     let cut = 7u + carry;
     let significand = nc_shr(product + 0x3Fu + (carry << 6u) + (nc_shr(product, cut) & 1u), cut);
     let exponents = (a & NC_F32_INFINITY) + ((b & NC_F32_INFINITY) - 0x40000000u) + (carry << 23u);
-    return nc_flag(exponents + significand, a != 0u);
+    return nc_or_zero(exponents + significand, a != 0u);
 }
 
 // One step of long division: (quotient, remainder), taking `times` more divisors if they fit.
@@ -82,5 +82,5 @@ fn nc_divide_parts(x: NcParts, y: NcParts) -> NcParts {
 // a / b for finite magnitudes, where b is not zero.
 fn nc_divide(a: u32, b: u32) -> u32 {
     let quotient = nc_divide_parts(nc_split(a), nc_split(b));
-    return nc_flag(nc_join(quotient.significand, quotient.exponent), a != 0u);
+    return nc_or_zero(nc_join(quotient.significand, quotient.exponent), a != 0u);
 }

@@ -4,7 +4,7 @@
 #import library/format
 
 fn nc_sign_bit(format: NcFormat) -> u32 {
-    return nc_flag(nc_shl(1u, format.bits - 1u), format.specials != NC_SPECIALS_FNU);
+    return nc_or_zero(nc_shl(1u, format.bits - 1u), format.specials != NC_SPECIALS_FNU);
 }
 
 fn nc_magnitude_mask(format: NcFormat) -> u32 {
@@ -14,7 +14,7 @@ fn nc_magnitude_mask(format: NcFormat) -> u32 {
 // The sign bit of a code of `source`, where a code of `to` has it.
 fn nc_move_sign(code: u32, source: NcFormat, to: NcFormat) -> u32 {
     let moved = select(nc_shl(code, to.bits - source.bits), nc_shr(code, source.bits - to.bits), source.bits > to.bits);
-    return moved & nc_flag(nc_sign_bit(to), source.specials != NC_SPECIALS_FNU);
+    return moved & nc_or_zero(nc_sign_bit(to), source.specials != NC_SPECIALS_FNU);
 }
 
 // A magnitude code, shifted so that its mantissa lies where f32's does.
@@ -153,8 +153,8 @@ fn nc_finish(code: u32, source: NcFormat, how: NcCast, limited: u32, too_large: 
     let nothing = (overflow & (overflow_fate == NC_TO_NOTHING)) | (infinite & (infinity_fate == NC_TO_NOTHING))
         | (stray & (how.overflow == NC_OVERFLOW_ERROR));
 
-    var sign = nc_flag(nc_move_sign(code, source, to), !signless);
-    if to.specials == NC_SPECIALS_FNUZ { sign = nc_flag(sign, magnitude != 0u); }
+    var sign = nc_or_zero(nc_move_sign(code, source, to), !signless);
+    if to.specials == NC_SPECIALS_FNUZ { sign = nc_or_zero(sign, magnitude != 0u); }
     var result: u32;
     if to.negative_nan.x == (to.positive_nan.x | nc_sign_bit(to)) {
         result = select(magnitude, to.positive_nan.x, gives_nan) | sign;
@@ -165,9 +165,9 @@ fn nc_finish(code: u32, source: NcFormat, how: NcCast, limited: u32, too_large: 
     let overflowed = overflow | stray | (infinite & (infinity_fate != NC_TO_INFINITY));
     let vanished = (limited == 0u) & !zero & !nan & (to.specials != NC_SPECIALS_FNU);
     let undefined = nothing | (nan & (to.specials == NC_SPECIALS_NONE));
-    let lost = nc_flag(NC_OVERFLOWED, overflowed) | nc_flag(NC_BECAME_ZERO, vanished & !infinite)
-        | nc_flag(NC_WAS_NAN, nan) | nc_flag(NC_UNDEFINED, undefined);
-    return NcResult(nc_flag(result, !nothing), lost);
+    let lost = nc_or_zero(NC_OVERFLOWED, overflowed) | nc_or_zero(NC_BECAME_ZERO, vanished & !infinite)
+        | nc_or_zero(NC_WAS_NAN, nan) | nc_or_zero(NC_UNDEFINED, undefined);
+    return NcResult(nc_or_zero(result, !nothing), lost);
 }
 
 // The magnitude code that an overflow is held to.

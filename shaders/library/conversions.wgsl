@@ -1,6 +1,7 @@
 // The conversions that users call. Each is right for every format that it compiles with, and takes
 // the cheapest method that its formats allow.
 
+#import library/addressing
 #import library/dequantize_wide
 #import library/integer
 #import library/random

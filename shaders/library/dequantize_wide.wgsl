@@ -12,5 +12,5 @@ fn nc_dequantize_any(code: u32, divisor: u32, scheme: NcScheme, to: NcFormat) ->
         number.exponent = 4096;
     }
     let result = nc_wide_encode(number, NcCast(to, NC_NEAREST_EVEN, NC_OVERFLOW_SATURATE), 0u);
-    return NcWideResult(result.code, result.lost | nc_flag(NC_BECAME_ZERO, product.vanished));
+    return NcWideResult(result.code, result.lost | nc_or_zero(NC_BECAME_ZERO, product.vanished));
 }

@@ -19,7 +19,7 @@ fn nc_round_fixed(fixed: u32, origin: u32, negative: bool, how: NcCast, random: 
     var increment = nc_shr(nc_increment(how.rounding, negative, 0u, random), 31u - cut);
     if how.rounding == NC_NEAREST_EVEN && ties {
         // The origin has no mantissa bits, so it changes the parity only where the code has none either.
-        increment += nc_shr(fixed ^ nc_flag(origin, cut == 23u), cut) & 1u;
+        increment += nc_shr(fixed ^ nc_or_zero(origin, cut == 23u), cut) & 1u;
     }
     let sum = fixed + increment + (margin - origin);
     return NcEstimate(nc_shr(sum, cut), (sum & nc_ones(cut)) < 2u * margin);

@@ -1,5 +1,5 @@
-// Quantizing and dequantizing in ordinary blocks, with the exact functions' bits at a fifth of
-// their cost.
+// These functions quantize and dequantize ordinary blocks. They give the exact functions' bits at a
+// fifth of the cost.
 //
 // A float operation estimates each quotient or product. That gives the right code unless it falls
 // within a margin of a rounding boundary, and then a few integer operations settle it. A block is
@@ -39,7 +39,7 @@ fn nc_block(scale: u32, scheme: NcScheme, tensor_scale: u32, amax: u32) -> NcBlo
         let inner = nc_finite_value(nc_rank(scale, NC_FLOAT8_E4M3FN), NC_FLOAT8_E4M3FN);
         let least = nc_power_of_two(-117);
         let is_normal = (scale - 1u < 0x7Eu) & (tensor_scale - least < nc_power_of_two(118) - least);
-        divisor = nc_flag(nc_multiply_normal(inner, tensor_scale), is_normal);
+        divisor = nc_or_zero(nc_multiply_normal(inner, tensor_scale), is_normal);
     }
     let reciprocal = nc_float_divide(NC_F32_ONE, divisor);
     return NcBlock(scale, tensor_scale, divisor, reciprocal, nc_can_estimate(amax, divisor, scheme.element));
@@ -55,6 +55,7 @@ fn nc_block(scale: u32, scheme: NcScheme, tensor_scale: u32, amax: u32) -> NcBlo
 fn nc_quotient_passes(x: u32, d: u32, boundary: u32, strictly: bool) -> bool {
     let d_significand = nc_split_normal(d).significand;
     let product = (nc_split_normal(boundary).significand >> 15u) * d_significand;
+    // This puts x in the product's units: 135 is f32's bias, plus the boundary's 8 bits of fraction.
     let shift = (x >> 23u) - (boundary >> 23u) + (135u - (d >> 23u));
     let difference = bitcast<i32>(nc_shl(nc_split_normal(x).significand, shift) - product);
     let half_ulp = i32(d_significand >> 16u);
@@ -78,7 +79,7 @@ fn nc_quantize_fast(magnitude: u32, negative: bool, block: NcBlock, scheme: NcSc
     let cut = 23u - format.mantissa_bits;
     let to_nearest = rounding <= NC_NEAREST_AWAY;
     // Dividing by a power of two is the same as moving the format's range, which costs nothing.
-    let moved = nc_flag(block.divisor - NC_F32_ONE, hints.divides_by_powers);
+    let moved = nc_or_zero(block.divisor - NC_F32_ONE, hints.divides_by_powers);
     let quotient = select(nc_float_multiply(magnitude, block.reciprocal), magnitude, hints.divides_by_powers);
     let lowest = nc_power_of_two(format.emin) + moved;
 
@@ -90,7 +91,7 @@ fn nc_quantize_fast(magnitude: u32, negative: bool, block: NcBlock, scheme: NcSc
     let fixed = nc_fix(select(min(quotient, ceiling), quotient, hints.never_clamps), lowest, format);
 
     // Zero lies on a boundary of the directed modes, and is too common to doubt.
-    let margin = nc_flag(NC_QUOTIENT_MARGIN, !hints.estimates_are_exact && (to_nearest | (magnitude != 0u)));
+    let margin = nc_or_zero(NC_QUOTIENT_MARGIN, !hints.estimates_are_exact && (to_nearest | (magnitude != 0u)));
     let estimate = nc_round_fixed(fixed, lowest, negative, nc_element_cast(scheme), random, margin, hints.estimates_are_exact);
     var code = estimate.code;
     var doubtful = false;
@@ -100,7 +101,7 @@ fn nc_quantize_fast(magnitude: u32, negative: bool, block: NcBlock, scheme: NcSc
     } else if estimate.doubtful {
         // The estimate is the code above the boundary, so the answer is that one or the one before.
         let outward = nc_rounds_outward(rounding, negative);
-        let under_code = select(nc_flag(nc_shl(1u, cut), outward), nc_shl(1u, cut - 1u), to_nearest);
+        let under_code = select(nc_or_zero(nc_shl(1u, cut), outward), nc_shl(1u, cut - 1u), to_nearest);
         let fixed_boundary = lowest + nc_shl(code, cut) - under_code;
         let boundary = nc_float_drop_leading_bit(fixed_boundary - 0x800000u, lowest);
         let strictly = outward | ((rounding == NC_NEAREST_EVEN) & ((code & 1u) == 1u));
@@ -109,8 +110,8 @@ fn nc_quantize_fast(magnitude: u32, negative: bool, block: NcBlock, scheme: NcSc
         doubtful = !to_nearest & (fixed_boundary == lowest);
         code -= u32(!passes & !doubtful);
     }
-    let lost = nc_flag(NC_OVERFLOWED, clamps_later & (code > format.largest.x))
-        | nc_flag(NC_BECAME_ZERO, (code == 0u) & (magnitude != 0u));
+    let lost = nc_or_zero(NC_OVERFLOWED, clamps_later & (code > format.largest.x))
+        | nc_or_zero(NC_BECAME_ZERO, (code == 0u) & (magnitude != 0u));
     return NcFastCode(select(code, min(code, format.largest.x), clamps_later), lost, doubtful);
 }
 
@@ -136,7 +137,7 @@ fn nc_product_margin(divisor: u32, scheme: NcScheme, to: NcFormat, hints: NcHint
     let is_short = ((divisor & 0xFFu) == 0u) & ((to.emin == -126) | (divisor >= nc_power_of_two(least)));
     let is_power = (divisor & 0x7FFFFFu) == 0u;
     // An estimated product is within 6 ulps.
-    return nc_flag(8u, !hints.divides_by_powers & (scheme.has_tensor_scale | !(is_short | is_power)));
+    return nc_or_zero(8u, !hints.divides_by_powers & (scheme.has_tensor_scale | !(is_short | is_power)));
 }
 
 // The code in `to`, without its sign, of an element's magnitude times an ordinary block's divisor.

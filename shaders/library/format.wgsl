@@ -96,13 +96,14 @@ fn nc_power_of_two(exponent: i32) -> u32 {
     return u32(exponent + 127) << 23u;
 }
 
-fn nc_flag(flag: u32, raised: bool) -> u32 {
-    return select(0u, flag, raised);
+// The value if the condition holds, and otherwise 0.
+fn nc_or_zero(value: u32, condition: bool) -> u32 {
+    return select(0u, value, condition);
 }
 
 // The losses of two steps in a row. A NaN counts only if the first step met it.
 fn nc_chain(first: u32, second: u32) -> u32 {
-    return first | nc_flag(second & ~NC_WAS_NAN, first < NC_UNDEFINED);
+    return first | nc_or_zero(second & ~NC_WAS_NAN, first < NC_UNDEFINED);
 }
 
 fn nc_rounds_outward(rounding: u32, negative: bool) -> bool {
@@ -114,7 +115,7 @@ fn nc_increment(rounding: u32, negative: bool, parity: u32, random: u32) -> u32 
     if rounding == NC_NEAREST_EVEN { return 0x3FFFFFFFu + parity; }
     if rounding == NC_NEAREST_AWAY { return 0x40000000u; }
     if rounding == NC_STOCHASTIC { return random << 15u; }
-    return nc_flag(0x7FFFFFFFu, nc_rounds_outward(rounding, negative));
+    return nc_or_zero(0x7FFFFFFFu, nc_rounds_outward(rounding, negative));
 }
 
 // What a float beyond the range turns into.

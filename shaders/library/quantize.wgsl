@@ -24,7 +24,8 @@ struct NcScheme {
     rounding: u32,
 }
 
-// An estimated quotient is within 13 ulps: see the errors allowed in floats.wgsl.
+// An estimated quotient is within 13 ulps. WGSL lets the reciprocal be 2.5 ulps off, which is up to
+// 5 of the quotient's, and each later operation adds one. A change of binade may double the sum.
 const NC_QUOTIENT_MARGIN = 16u;
 
 fn nc_element_cast(scheme: NcScheme) -> NcCast {
@@ -38,7 +39,7 @@ fn nc_amax(amax: u32, bits: u32) -> u32 {
 
 // An amax from outside, with -0 as 0. Any other negative one ranks above NaN.
 fn nc_given_amax(amax: u32) -> u32 {
-    return nc_flag(amax, amax != NC_F32_SIGN);
+    return nc_or_zero(amax, amax != NC_F32_SIGN);
 }
 
 // NVFP4's outer scale, from the tensor's largest magnitude. It is 1 for other schemes.
@@ -54,16 +55,17 @@ fn nc_tensor_scale(amax: u32, scheme: NcScheme) -> u32 {
 fn nc_can_estimate(amax: u32, divisor: u32, element: NcFormat) -> bool {
     let least = nc_power_of_two(max(-102 - element.emin, -125));
     let divisor_fits = divisor - least <= nc_power_of_two(124 - max(element.emax, 0)) - least;
+    // Adding this multiplies by 2^96, so no quotient overflows.
     return divisor_fits & (amax < min(divisor + 0x30000000u, NC_F32_INFINITY));
 }
 
 fn nc_e4m3_scale(amax: u32, scheme: NcScheme, tensor_scale: u32) -> u32 {
     let how = NcCast(NC_FLOAT8_E4M3FN, NC_NEAREST_EVEN, NC_OVERFLOW_CLAMP);
-    let unit = nc_float_multiply(scheme.element.largest_value, tensor_scale);
-    let quotient = min(nc_float_multiply(amax, nc_float_divide(NC_F32_ONE, unit)), how.format.largest_value);
+    let full_range = nc_float_multiply(scheme.element.largest_value, tensor_scale);
+    let quotient = min(nc_float_multiply(amax, nc_float_divide(NC_F32_ONE, full_range)), how.format.largest_value);
     let estimate = nc_estimate(quotient, how.format, NC_QUOTIENT_MARGIN, false);
     var code = estimate.code;
-    if estimate.doubtful | !nc_can_estimate(amax, unit, how.format) {
+    if estimate.doubtful | !nc_can_estimate(amax, full_range, how.format) {
         let exact = nc_divide(amax, nc_multiply_finite(scheme.element.largest_value, tensor_scale));
         code = nc_round(min(exact, how.format.largest_value), false, how, 0u);
     }
@@ -109,7 +111,7 @@ fn nc_divisor(scale: u32, scheme: NcScheme, tensor_scale: u32) -> u32 {
 // An element's code, from its magnitude code and a sign bit that is already in place.
 fn nc_element_code(magnitude: u32, sign: u32, element: NcFormat) -> u32 {
     if element.kind == NC_SIGNED { return select(magnitude, 0u - magnitude, sign != 0u) & nc_ones(element.bits); }
-    return magnitude | nc_flag(sign, (magnitude != 0u) | (element.specials != NC_SPECIALS_FNUZ));
+    return magnitude | nc_or_zero(sign, (magnitude != 0u) | (element.specials != NC_SPECIALS_FNUZ));
 }
 
 // `nc_rank`, for integer elements too.
@@ -131,10 +133,10 @@ fn nc_quantize(bits: u32, divisor: u32, scheme: NcScheme, random: u32) -> NcResu
     let quotient = select(nc_divide(magnitude, divisor), NC_F32_INFINITY, magnitude == NC_F32_INFINITY);
     let rounded = nc_round(quotient, bits >= NC_F32_SIGN, nc_element_cast(scheme), random);
     let code = nc_element_code(min(rounded, element.largest.x), nc_move_sign(bits, NC_FLOAT32, element), element);
-    let lost = nc_flag(NC_OVERFLOWED, rounded > element.largest.x)
-        | nc_flag(NC_BECAME_ZERO, (rounded == 0u) & (magnitude != 0u));
+    let lost = nc_or_zero(NC_OVERFLOWED, rounded > element.largest.x)
+        | nc_or_zero(NC_BECAME_ZERO, (rounded == 0u) & (magnitude != 0u));
     let nan = (magnitude > NC_F32_INFINITY) | !nc_is_usable(divisor);
-    let nan_code = nc_flag(element.positive_nan.x, nc_is_usable(divisor));
+    let nan_code = nc_or_zero(element.positive_nan.x, nc_is_usable(divisor));
     return NcResult(select(code, nan_code, nan), select(lost, NC_WAS_NAN, nan));
 }
 
@@ -159,6 +161,6 @@ fn nc_dequantize_narrow(code: u32, divisor: u32, scheme: NcScheme, to: NcFormat)
     let product = nc_product(code, divisor, scheme.element);
     let bits = select(product.bits, (product.bits & NC_F32_SIGN) | 0x7F7FFFFFu, product.overflowed);
     let result = nc_convert_narrow(bits, NC_FLOAT32, NcCast(to, NC_NEAREST_EVEN, NC_OVERFLOW_SATURATE), 0u);
-    let lost = nc_flag(NC_OVERFLOWED, product.overflowed) | nc_flag(NC_BECAME_ZERO, product.vanished);
+    let lost = nc_or_zero(NC_OVERFLOWED, product.overflowed) | nc_or_zero(NC_BECAME_ZERO, product.vanished);
     return NcResult(result.code, result.lost | lost);
 }

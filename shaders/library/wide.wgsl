@@ -33,12 +33,12 @@ fn nc_wide_if(a: vec2<u32>, keep: bool) -> vec2<u32> {
 // These shifts take any count.
 fn nc_wide_shl(a: vec2<u32>, count: u32) -> vec2<u32> {
     let near = vec2(nc_shl(a.x, count), nc_shl(a.y, count) | nc_shr(a.x >> 1u, ~count));
-    return select(vec2(0u, nc_flag(near.x, count < 64u)), near, count < 32u);
+    return select(vec2(0u, nc_or_zero(near.x, count < 64u)), near, count < 32u);
 }
 
 fn nc_wide_shr(a: vec2<u32>, count: u32) -> vec2<u32> {
     let near = vec2(nc_shr(a.x, count) | nc_shl(a.y << 1u, ~count), nc_shr(a.y, count));
-    return select(vec2(nc_flag(near.y, count < 64u), 0u), near, count < 32u);
+    return select(vec2(nc_or_zero(near.y, count < 64u), 0u), near, count < 32u);
 }
 
 fn nc_wide_ones(count: u32) -> vec2<u32> {
@@ -82,7 +82,7 @@ fn nc_wide_decode(stored: vec2<u32>, format: NcFormat) -> NcNumber {
     }
     // The leading bit is found in 31 bits, as drivers have been wrong about a word of all ones.
     let word = select(whole.y, whole.x, whole.y == 0u);
-    let top = firstLeadingBit((word >> 1u) | 1u) + u32(word > 1u) + nc_flag(32u, whole.y != 0u);
+    let top = firstLeadingBit((word >> 1u) | 1u) + u32(word > 1u) + nc_or_zero(32u, whole.y != 0u);
     let zero = !nc_wide_any(whole) & !nan;
     // Where the low word is known to be zero, the compiler drops half of the work that follows.
     let significand = select(nc_wide_shl(whole, 63u - top), vec2(0u, nc_shl(whole.x, 31u - top)), format.bits <= 32u);
@@ -123,9 +123,9 @@ fn nc_wide_to_float(number: NcNumber, how: NcCast, random: u32) -> NcWideResult 
     let gives_nan = number.nan | (beyond & (fate == NC_TO_NAN));
     code = select(code, select(to.positive_nan, to.negative_nan, number.negative), gives_nan);
     let undefined = (beyond & (fate == NC_TO_NOTHING)) | (number.nan & (to.specials == NC_SPECIALS_NONE));
-    let lost = nc_flag(NC_OVERFLOWED, beyond & !(number.infinite & (fate == NC_TO_INFINITY)))
-        | nc_flag(NC_BECAME_ZERO, finite & !number.zero & !is_e8m0 & !nc_wide_any(magnitude))
-        | nc_flag(NC_UNDEFINED, undefined);
+    let lost = nc_or_zero(NC_OVERFLOWED, beyond & !(number.infinite & (fate == NC_TO_INFINITY)))
+        | nc_or_zero(NC_BECAME_ZERO, finite & !number.zero & !is_e8m0 & !nc_wide_any(magnitude))
+        | nc_or_zero(NC_UNDEFINED, undefined);
     return NcWideResult(nc_wide_if(code, !undefined), lost);
 }
 
@@ -142,8 +142,8 @@ fn nc_wide_to_integer(number: NcNumber, how: NcCast, random: u32) -> NcWideResul
     let magnitude = select(rounded, limit, beyond & saturates);
     let code = select(magnitude, nc_wide_negate(magnitude), number.negative) & nc_wide_ones(to.bits);
     let undefined = number.nan | (number.infinite & !saturates) | (beyond & (how.overflow == NC_OVERFLOW_ERROR));
-    let lost = nc_flag(NC_OVERFLOWED, beyond) | nc_flag(NC_UNDEFINED, undefined)
-        | nc_flag(NC_BECAME_ZERO, !beyond & !number.nan & !number.zero & !nc_wide_any(rounded));
+    let lost = nc_or_zero(NC_OVERFLOWED, beyond) | nc_or_zero(NC_UNDEFINED, undefined)
+        | nc_or_zero(NC_BECAME_ZERO, !beyond & !number.nan & !number.zero & !nc_wide_any(rounded));
     return NcWideResult(nc_wide_if(code, !undefined), lost);
 }
 
@@ -154,7 +154,7 @@ fn nc_wide_encode(number: NcNumber, how: NcCast, random: u32) -> NcWideResult {
     } else if how.format.kind != NC_BOOLEAN {
         result = nc_wide_to_integer(number, how, random);
     }
-    return NcWideResult(result.code, result.lost | nc_flag(NC_WAS_NAN, number.nan));
+    return NcWideResult(result.code, result.lost | nc_or_zero(NC_WAS_NAN, number.nan));
 }
 
 // `nc_convert_narrow` for any formats. A bool byte other than 0 or 1 has no result.

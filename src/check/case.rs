@@ -2,10 +2,11 @@
 
 use std::ops::RangeInclusive;
 
+use super::answer::STALE;
 use super::inputs::pack;
 use super::inputs::{Dice, awkward_blocks, boundaries};
 use crate::reference;
-use crate::spec::{Cast, Format, Job, Operation, Result, Scales, Scaling, Shape, Verb};
+use crate::spec::{Cast, Format, Job, Matrix, Operation, Result, Scales, Scaling, Shape, Verb};
 
 /// An operation, with inputs built to catch mistakes.
 ///
@@ -32,6 +33,9 @@ impl Case {
     /// that are zero, subnormal or huge.
     pub fn new(operation: Operation, seed: u64) -> Result<Self> {
         operation.check()?;
+        if !operation.is_plain() {
+            return Self::in_views(operation, seed);
+        }
         let operation = operation.on_parts();
         let (len, from, mut dice) =
             (operation.elements(), operation.input_format(), Dice::new(seed));
@@ -47,6 +51,22 @@ impl Case {
         let mut case = Self { operation, input: pack(from, &codes), scales: None, counts: true };
         case.scales = case.supplied_scales(seed);
         Ok(case)
+    }
+
+    /// The dense case of the operation's last orientation, spread out over arrays of stale bytes.
+    fn in_views(operation: Operation, seed: u64) -> Result<Self> {
+        let side = operation.sides().last().unwrap_or(operation);
+        let dense = Self::new(side.plain(), seed)?;
+        let spread = |matrix: Matrix, dense: &[u8], bytes: u64| {
+            let mut array = vec![STALE; bytes as usize];
+            matrix.scatter(dense, &mut array);
+            array
+        };
+        let input = spread(Matrix::input_of(&side), &dense.input, operation.input_bytes());
+        let scales = dense.scales.map(|(scales, tensor_scale)| {
+            (spread(Matrix::scales_of(&side), &scales, operation.scales_bytes()), tensor_scale)
+        });
+        Ok(Self { operation, input, scales, counts: true })
     }
 
     /// The cast, or its round trip, of values on and beside every value and tie of its target.
@@ -80,6 +100,11 @@ impl Case {
     /// Whether a GPU runs the kernels that count losses.
     pub fn is_counted(&self) -> bool {
         self.counts
+    }
+
+    /// The scales that the operation reads, if it does: the blocks', and the tensor's.
+    pub fn scales(&self) -> Option<(&[u8], f32)> {
+        self.scales.as_ref().map(|(scales, tensor_scale)| (&scales[..], *tensor_scale))
     }
 
     /// What the case does.

@@ -34,6 +34,10 @@ pub(crate) fn run(job: Job<'_>) -> Result<Losses> {
 
 /// Does the job's work. An element with no result gets code 0, and is counted.
 pub(crate) fn execute(job: &mut Job<'_>) -> Losses {
+    job.through_dense(execute_dense)
+}
+
+fn execute_dense(job: &mut Job<'_>) -> Losses {
     let Job { operation, input, output, scales, .. } = job;
     if let (Verb::Convert(cast), Some(input)) = (&operation.verb, *input)
         && let Some(losses) = as_one_tile(operation, cast, input, output)

@@ -1,5 +1,6 @@
 //! A device with its queue and its limits. Everything else in this layer is built on it.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::spec::{Error, Result};
@@ -10,12 +11,19 @@ pub(super) struct Context {
     pub queue: wgpu::Queue,
     pub info: wgpu::AdapterInfo,
     pub limits: wgpu::Limits,
+    pub objects_made: AtomicU64,
 }
 
 impl Context {
     pub fn new(device: &wgpu::Device, queue: &wgpu::Queue) -> Self {
         let (info, limits) = (device.adapter_info(), device.limits());
-        Self { device: device.clone(), queue: queue.clone(), info, limits }
+        Self {
+            device: device.clone(),
+            queue: queue.clone(),
+            info,
+            limits,
+            objects_made: AtomicU64::new(0),
+        }
     }
 
     pub fn name(&self) -> String {
@@ -35,6 +43,11 @@ impl Context {
         }
     }
 
+    /// Notes a new pipeline, bind group or buffer.
+    pub fn count_object(&self) {
+        self.objects_made.fetch_add(1, Ordering::Relaxed);
+    }
+
     pub fn failure(&self, cause: impl ToString) -> Error {
         Error::Gpu { adapter: self.name(), cause: cause.to_string().trim().to_owned() }
     }
@@ -51,6 +64,7 @@ impl Context {
                 "the work needs a buffer of {size} bytes, and its largest has {largest}"
             )));
         }
+        self.count_object();
         let label = Some("narrowcast");
         Ok(self.device.create_buffer(&wgpu::BufferDescriptor {
             label,

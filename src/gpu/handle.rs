@@ -56,6 +56,11 @@ impl Gpu {
         Self { check, ..self }
     }
 
+    /// How many pipelines, bind groups and buffers narrowcast has made on this device. A warm step adds none.
+    pub fn objects_made(&self) -> u64 {
+        self.shared.context.objects_made.load(std::sync::atomic::Ordering::Relaxed)
+    }
+
     /// The wgpu device.
     pub fn device(&self) -> &wgpu::Device {
         &self.shared.context.device

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use wgpu::BufferBindingType;
 
 use super::context::{Context, lock};
-use crate::wgsl::{Dispatch, Kernel};
+use crate::wgsl::Kernel;
 
 #[derive(Debug)]
 pub(super) struct Pipeline {
@@ -36,12 +36,9 @@ impl PipelineCache {
         lock(&self.known).clear();
     }
 
-    /// The pipeline of each kernel in `dispatches`, compiled if it is new.
-    pub fn get(&self, context: &Context, dispatches: &[Dispatch]) -> Pipelines {
-        dispatches
-            .iter()
-            .map(|Dispatch { kernel, .. }| (*kernel, self.pipeline(context, kernel)))
-            .collect()
+    /// The pipeline of each kernel, compiled if it is new.
+    pub fn get(&self, context: &Context, kernels: impl IntoIterator<Item = Kernel>) -> Pipelines {
+        kernels.into_iter().map(|kernel| (kernel, self.pipeline(context, &kernel))).collect()
     }
 
     fn pipeline(&self, context: &Context, kernel: &Kernel) -> Arc<Pipeline> {
@@ -49,6 +46,7 @@ impl PipelineCache {
             return known.clone();
         }
         // The lock is free while this compiles, so that other threads go on.
+        context.count_object();
         let pipeline = Arc::new(self.compile(&context.device, kernel));
         lock(&self.known).entry(*kernel).or_insert(pipeline).clone()
     }
@@ -59,13 +57,20 @@ impl PipelineCache {
         let entry = |binding: u32, ty: BufferBindingType| wgpu::BindGroupLayoutEntry {
             binding,
             visibility: wgpu::ShaderStages::COMPUTE,
-            ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
+            ty: wgpu::BindingType::Buffer {
+                ty,
+                has_dynamic_offset: binding == 0,
+                min_binding_size: None,
+            },
             count: None,
         };
         let mut entries = vec![entry(0, BufferBindingType::Uniform)];
         entries.extend(kernel.storage().map(|(role, writable)| {
             entry(role as u32, BufferBindingType::Storage { read_only: !writable })
         }));
+        entries.extend(
+            kernel.reads_rows().then(|| entry(Kernel::ROWS_BINDING, BufferBindingType::Uniform)),
+        );
         let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
             label,
             entries: &entries,

@@ -13,8 +13,10 @@ use super::steps::Steps;
 use super::wait::{Mapping, Wait};
 use crate::check::{Answer, Case, Check, STALE, compare_amax};
 use crate::cpu;
-use crate::spec::{Error, Losses, Operation, Result, Scaling, Values, Verb};
-use crate::wgsl::{Options, Plan, Role, State};
+use crate::spec::{
+    Block, Error, Losses, Matrix, Operation, Result, Rows, Scaling, Shape, Values, Verb,
+};
+use crate::wgsl::{Options, Plan, Role, Slices, State};
 
 /// A scheme's probe runs once with each of these as its seed: see [`Case::new`]. The number is the
 /// amax, where one is given. A cast's probe runs once.
@@ -30,6 +32,8 @@ struct Round {
     plan: Plan,
     case: Case,
     amax: f32,
+    /// What the buffer of rows holds, if the kernels read one.
+    rows: Option<Rows>,
 }
 
 /// The buffers that a round writes, in the order in which they are read back.
@@ -46,13 +50,19 @@ impl Context {
         &self,
         operation: Operation,
         options: Options,
+        has_rows: bool,
         plan: &Plan,
         pipelines: &Pipelines,
         wait: Wait,
     ) -> Result<()> {
         let rounds = if operation.scheme().is_some() { &ROUNDS[..] } else { &ROUNDS[..1] };
-        for &(seed, amax) in rounds {
-            let round = Round::new(operation, options, plan, seed, amax)?;
+        // The kernels of an empty tensor touch only the state, so it is its own probe.
+        let probe = if operation.elements() == 0 { operation } else { plan.probe(operation) };
+        let empty = plan
+            .has_kernel_for_empty()
+            .then(|| (probe.with_shape(Shape::new(0, probe.input_shape().columns)), ROUNDS[0]));
+        for (probe, (seed, amax)) in rounds.iter().map(|&round| (probe, round)).chain(empty) {
+            let round = Round::new(probe, options, has_rows, plan, seed, amax)?;
             let written = self.run_round(&round, options, pipelines, wait).await?;
             round.compare(options, &written, || self.name()).map_err(|mut error| {
                 if let Error::Mismatch { probe, .. } = &mut error {
@@ -78,8 +88,12 @@ impl Context {
                 ByRole::try_new(|role| self.buffer_holding(&round.contents(role, options)))?;
             let buffer = |role: Role| &buffers[role];
             let mut encoder = self.device.create_command_encoder(&Default::default());
-            Steps::bind(self, &round.plan.dispatches, pipelines, |b| {
-                (buffer(b.role), b.range.start)
+            let words = round.rows.map(|Rows { input, output, count }| {
+                [input, output, count, 0].map(|word| word as u32)
+            });
+            let rows = self.buffer_holding(bytemuck::bytes_of(&words.unwrap_or_default()))?;
+            Steps::bind(self, &round.plan.dispatches, pipelines, Some((&rows, 0)), |role| {
+                (buffer(role), 0)
             })?
             .record(&mut encoder);
             let mut copies = Vec::new();
@@ -103,8 +117,11 @@ impl Context {
     }
 
     fn buffer_holding(&self, bytes: &[u8]) -> Result<wgpu::Buffer> {
-        let buffer =
-            self.buffer(bytes.len() as u64, BufferUsages::STORAGE | BufferUsages::COPY_SRC, true)?;
+        let buffer = self.buffer(
+            bytes.len() as u64,
+            BufferUsages::STORAGE | BufferUsages::UNIFORM | BufferUsages::COPY_SRC,
+            true,
+        )?;
         self.view_mut(&buffer, buffer.size())?.copy_from_slice(bytes);
         buffer.unmap();
         Ok(buffer)
@@ -113,22 +130,42 @@ impl Context {
 
 impl Round {
     fn new(
-        operation: Operation,
+        probe: Operation,
         options: Options,
+        has_rows: bool,
         plan: &Plan,
         seed: u64,
         amax: f32,
     ) -> Result<Self> {
-        let (probe, plan) = match operation.elements() {
-            // The kernels of an empty tensor touch only the state, so it is its own probe.
-            0 => (operation, plan.clone()),
-            _ => plan.probe(operation, amax, options.limits)?,
+        let with_amax = |operation: Operation, replaced: fn(Scaling) -> bool| {
+            operation.map_scheme(|scheme| {
+                if replaced(scheme.scaling) { scheme.scaling(Scaling::Amax(amax)) } else { scheme }
+            })
         };
-        let on_cpu = probe.map_scheme(|scheme| match scheme.scaling {
-            Scaling::Delayed => scheme.scaling(Scaling::Amax(amax)),
-            _ => scheme,
+        let probe = with_amax(probe, |scaling| matches!(scaling, Scaling::Amax(_)));
+        let mut on_cpu = with_amax(probe, |scaling| scaling == Scaling::Delayed);
+        let mut slices = Slices { has_rows, ..Slices::default() };
+        // The step moves the rows and, where no block spans them, takes one row less.
+        let spans_rows = probe.scheme().is_some_and(|scheme| scheme.block.rows == Block::ALL);
+        let count = probe.shape.rows.saturating_sub(u64::from(!spans_rows));
+        let rows = has_rows.then_some(Rows {
+            input: 2,
+            output: if options.in_place { 2 } else { 1 },
+            count,
         });
-        Ok(Self { probe, plan, case: Case::new(on_cpu, seed)?, amax })
+        if let Some(rows) = rows {
+            let whole = probe.on_rows(Rows { count: probe.shape.rows, ..rows })?;
+            slices.rooms = [whole.input_bytes(), whole.output_bytes(), whole.scales_bytes(), 0]
+                .map(|bytes| bytes.next_multiple_of(4));
+            on_cpu = on_cpu.on_rows(rows)?;
+        }
+        Ok(Self {
+            probe,
+            plan: plan.on_probe(probe, options.limits, slices)?,
+            case: Case::new(on_cpu, seed)?,
+            amax,
+            rows,
+        })
     }
 
     /// What the buffer for `role` holds at first.
@@ -146,7 +183,11 @@ impl Round {
                 return bytemuck::bytes_of(&state).to_vec();
             }
         };
-        bytes.resize(self.plan.bytes(role).max(4) as usize, STALE);
+        let bindings = self.plan.dispatches.iter().flat_map(|dispatch| &dispatch.bindings);
+        let ends = bindings
+            .filter(|binding| binding.role == role)
+            .map(|binding| binding.range.end as usize);
+        bytes.resize(ends.fold(bytes.len().max(4), usize::max).next_multiple_of(4), STALE);
         bytes
     }
 
@@ -184,8 +225,9 @@ impl Round {
         if !is_delayed && !options.record_amax {
             return Ok(self.amax);
         }
-        let found =
-            cpu::amax(Values::new(self.probe.values, &self.case.input, self.probe.elements())?)?;
+        let on_cpu = self.case.operation;
+        let input = Matrix::input_of(&on_cpu).gather(&self.case.input);
+        let found = cpu::amax(Values::new(on_cpu.values, &input, on_cpu.elements())?)?;
         let is_adopted = !is_delayed || (found.is_finite() && found > 0.0);
         Ok(if is_adopted { found } else { self.amax })
     }

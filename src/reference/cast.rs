@@ -202,3 +202,10 @@ fn to_integer(format: IntegerFormat, cast: Cast, value: Exact, random: u16) -> O
     }
     Outcome::overflow(if saturates { limit(negative) } else { code(rounded) }, policy)
 }
+
+impl Exact {
+    /// The nearest float64, which for a float format's value is the value.
+    pub fn to_f64(self) -> f64 {
+        f64::from_bits(encode(Cast::to(Format::FLOAT64), self, 0).code)
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use crate::spec::{Cast, FloatFormat, Format, Kind};
+use crate::spec::{FloatFormat, Format, Kind};
 
 /// A number with no rounding in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,10 +81,5 @@ impl Exact {
 
     pub fn is_zero(self) -> bool {
         matches!(self, Self::Finite { significand: 0, .. })
-    }
-
-    /// The nearest float64, which for a float format's value is the value.
-    pub fn to_f64(self) -> f64 {
-        f64::from_bits(super::encode(Cast::to(Format::FLOAT64), self, 0).code)
     }
 }

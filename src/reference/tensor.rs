@@ -6,6 +6,10 @@ use crate::spec::{Job, Key, Losses, Scales, Scaling, Scheme, Verb, packing};
 
 /// Does the job's work. An element with no result gets code 0, and is counted.
 pub(crate) fn execute(job: &mut Job<'_>) -> Losses {
+    job.through_dense(execute_dense)
+}
+
+fn execute_dense(job: &mut Job<'_>) -> Losses {
     let (stored, tensor_scale) = scales(job);
     let outcomes: Vec<_> = outcomes(job, &stored, tensor_scale).collect();
     let format = job.operation.output_format();

@@ -4,8 +4,8 @@ use super::cast::convert;
 use super::exact::Exact;
 use super::tensor::{execute, first_undefined};
 use crate::spec::{
-    Cast, Error, Format, Job, Key, Losses, Operation, Result, Scales, Scaling, Scheme, Shape, Verb,
-    packing, zeroed,
+    Cast, Error, Format, Job, Key, Losses, Matrix, Operation, Result, Scales, Scaling, Scheme,
+    Shape, Verb, packing, zeroed,
 };
 
 /// Does a job's work on the CPU. An element with no result gets code 0, and is counted.
@@ -67,6 +67,9 @@ impl Job<'_> {
 
     /// Fails with the first element that has no result.
     fn find_undefined(&self, search: Executor) -> Result<()> {
+        if !self.operation.is_plain() {
+            return self.find_in_views(search);
+        }
         let nan_at = match self.operation.verb {
             Verb::Convert(cast) | Verb::RoundTrip(cast) => return self.find_in_cast(cast, search),
             Verb::Quantize(_) => None,
@@ -88,6 +91,27 @@ impl Job<'_> {
                 self.operation.values,
             ))
         })
+    }
+
+    /// The index that the error gives counts the output's elements, row by row.
+    fn find_in_views(&self, search: Executor) -> Result<()> {
+        let side = self.operation.sides().next().unwrap_or(self.operation);
+        let input = Matrix::input_of(&side).gather(self.source());
+        let dense = self
+            .scales
+            .get()
+            .map(|(array, tensor_scale)| (Matrix::scales_of(&side).gather(array), tensor_scale));
+        let scales = dense
+            .as_ref()
+            .map_or(Scales::None, |(bytes, tensor_scale)| Scales::Read(bytes, *tensor_scale));
+        Job {
+            operation: side.plain(),
+            input: Some(&input),
+            output: &mut [],
+            scales,
+            complex: false,
+        }
+        .find_undefined(search)
     }
 
     /// Dequantizes again, to a byte that holds NaN. Overflow saturates, so it makes no new one.

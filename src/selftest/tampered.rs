@@ -33,7 +33,7 @@ fn replace(source: &str, old: &str, new: &str) -> String {
 
 /// Gets 3.0 wrong, and nothing else.
 fn wrong_about_three(_: &Kernel, source: String) -> String {
-    replace(&source, "nc_flag(result, !nothing)", "result ^ u32(code == 0x40400000u)")
+    replace(&source, "nc_or_zero(result, !nothing)", "result ^ u32(code == 0x40400000u)")
 }
 
 #[test]
@@ -90,12 +90,12 @@ fn prepare_catches_a_fault_in_every_stage() {
     let (even, odd) = (Shape::new(64, 256), Shape::new(7, 333));
     let quantize = |scheme, shape| Operation::quantize(scheme, bf16, shape);
     let delayed = quantize(Scheme::FP8_TENSOR.scaling(Scaling::Delayed), even);
-    let three = ("nc_flag(result, !nothing)", "result ^ u32(code == 0x40400000u)");
+    let three = ("nc_or_zero(result, !nothing)", "result ^ u32(code == 0x40400000u)");
     let never_settles = ("code -= u32(!passes & !doubtful);", "");
     let never_loops = ("while mapped.doubts != 0u", "while mapped.doubts == 0x12345u");
     let skips_units = (
-        "let held = min(nth, parameters.units - 1u);",
-        "let held = min(nth, parameters.units / 9u);",
+        "return min(nth, max(parameters.count, 1u) - 1u);",
+        "return min(nth, parameters.count / 9u);",
     );
     let (tensor, long_rows) = (Shape::new(1, 100_001), Shape::new(2, 1 << 18));
     let faults = [
@@ -133,7 +133,10 @@ fn prepare_catches_a_fault_in_every_stage() {
         (
             "epilogue",
             delayed,
-            ("!nc_is_usable(atomicLoad(&state.amax))", "atomicLoad(&state.amax) == 0u"),
+            (
+                "!nc_is_usable(atomicLoad(&states[parameters.state_index].amax))",
+                "atomicLoad(&states[parameters.state_index].amax) == 0u",
+            ),
         ),
     ];
     for (name, operation, (old, new)) in faults {

@@ -39,7 +39,7 @@ pub enum Error {
     /// A slice or buffer that does not fit the operation.
     #[error("the {which} {problem}")]
     Memory {
-        /// Which one: `input`, `output`, `scales` or `state`.
+        /// Which one: `input`, `output`, `scales`, `state` or `rows`.
         which: &'static str,
         /// What is wrong, and what is needed.
         problem: String,

@@ -44,7 +44,8 @@ pub enum Scales<'a> {
 }
 
 impl<'a> Job<'a> {
-    /// Any operation on packed, little-endian bytes, whose sizes must be the operation's own. With
+    /// Any operation on packed, little-endian bytes, whose sizes must be the operation's own, or
+    /// at least those if it has a view. With
     /// no `input`, the output starts out holding it.
     ///
     /// ```
@@ -85,6 +86,9 @@ impl<'a> Job<'a> {
             (_, Scales::Write(bytes, tensor_scale)) => Scales::Read(bytes, *tensor_scale),
             (_, readable) => readable,
         };
+        if !operation.is_plain() {
+            return Self::in_views(operation, input, output, scales);
+        }
         let input = input.map(|bytes| Values::new(from, bytes, len)).transpose()?;
         Self::new(operation, input.as_ref(), ValuesMut::new(to, output, len)?, scales)
     }
@@ -193,6 +197,34 @@ impl<'a> Job<'a> {
             scales,
             complex,
         })
+    }
+
+    /// An array that is seen through a view may be longer than the view needs.
+    fn in_views(
+        operation: Operation,
+        input: Option<&'a [u8]>,
+        output: &'a mut [u8],
+        scales: Scales<'a>,
+    ) -> Result<Self> {
+        operation.check()?;
+        check_scaling(&operation.verb)?;
+        if input.is_none() {
+            operation.check_in_place()?;
+        }
+        let sizes = [
+            ("input", input.map(<[u8]>::len), operation.input_bytes()),
+            ("output", Some(output.len()), operation.output_bytes()),
+            ("scales", scales.get().map(|(bytes, _)| bytes.len()), operation.scales_bytes()),
+        ];
+        for (which, has, needs) in sizes {
+            if let Some(has) = has.filter(|&has| (has as u64) < needs) {
+                return Err(Error::Memory {
+                    which,
+                    problem: format!("slice has {has} bytes, and the operation needs {needs}"),
+                });
+            }
+        }
+        Ok(Self { operation, input, output, scales, complex: false })
     }
 
     /// The input, wherever it lies.

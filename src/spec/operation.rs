@@ -6,6 +6,7 @@ use super::cast::Cast;
 use super::error::{Error, Result};
 use super::format::Format;
 use super::grid::BlockGrid;
+use super::layout::{Layout, Orientation};
 use super::scheme::Scheme;
 use super::shape::{Block, Shape};
 
@@ -33,33 +34,43 @@ pub struct Operation {
     pub(crate) verb: Verb,
     /// The output's format when dequantizing, and otherwise the input's.
     pub(crate) values: Format,
+    /// The output's rows and columns, along which the blocks lie.
     pub(crate) shape: Shape,
+    pub(crate) layout: Layout,
+    /// Whether the layout is the plain one. A small call would spend a tenth of its time comparing.
+    pub(super) is_plain: bool,
+    /// The scales that come before this one's, if it is the second of both orientations.
+    pub(super) scales_offset: u64,
 }
 
 impl Operation {
+    const fn new(verb: Verb, values: Format, shape: Shape) -> Self {
+        Self { verb, values, shape, layout: Layout::PLAIN, is_plain: true, scales_offset: 0 }
+    }
+
     /// Converts `len` elements of `from`.
     pub const fn convert(cast: Cast, from: Format, len: u64) -> Self {
-        Self { verb: Verb::Convert(cast), values: from, shape: Shape::new(1, len) }
+        Self::new(Verb::Convert(cast), from, Shape::new(1, len))
     }
 
     /// Rounds `len` elements to the cast's format, and keeps them in `format`.
     pub const fn round_trip(cast: Cast, format: Format, len: u64) -> Self {
-        Self { verb: Verb::RoundTrip(cast), values: format, shape: Shape::new(1, len) }
+        Self::new(Verb::RoundTrip(cast), format, Shape::new(1, len))
     }
 
     /// Quantizes a tensor of `from` to codes and scales.
     pub const fn quantize(scheme: Scheme, from: Format, shape: Shape) -> Self {
-        Self { verb: Verb::Quantize(scheme), values: from, shape }
+        Self::new(Verb::Quantize(scheme), from, shape)
     }
 
     /// Takes codes and scales back to a tensor of `to`.
     pub const fn dequantize(scheme: Scheme, to: Format, shape: Shape) -> Self {
-        Self { verb: Verb::Dequantize(scheme), values: to, shape }
+        Self::new(Verb::Dequantize(scheme), to, shape)
     }
 
     /// Quantizes and dequantizes a tensor, keeping it in `format`.
     pub const fn fake_quantize(scheme: Scheme, format: Format, shape: Shape) -> Self {
-        Self { verb: Verb::FakeQuantize(scheme), values: format, shape }
+        Self::new(Verb::FakeQuantize(scheme), format, shape)
     }
 
     /// The number of elements.
@@ -84,22 +95,6 @@ impl Operation {
         }
     }
 
-    /// The bytes of input.
-    pub const fn input_bytes(&self) -> u64 {
-        self.input_format().bytes_for(self.elements())
-    }
-
-    /// The bytes of output, without the scales.
-    pub const fn output_bytes(&self) -> u64 {
-        self.output_format().bytes_for(self.elements())
-    }
-
-    /// The bytes of the blocks' scales; 0 for a cast.
-    pub fn scales_bytes(&self) -> u64 {
-        let bytes = |s: Scheme| s.scale.format().bytes_for(s.scales_shape(self.shape).elements());
-        self.scheme().map_or(0, bytes)
-    }
-
     pub(crate) const fn scheme(&self) -> Option<Scheme> {
         match self.verb {
             Verb::Convert(_) | Verb::RoundTrip(_) => None,
@@ -113,7 +108,6 @@ impl Operation {
     }
 
     /// The same operation, with its scheme changed if it has one.
-    #[cfg(feature = "gpu")]
     pub(crate) fn map_scheme(mut self, change: impl FnOnce(Scheme) -> Scheme) -> Self {
         if let Verb::Quantize(s) | Verb::Dequantize(s) | Verb::FakeQuantize(s) = &mut self.verb {
             *s = change(*s);
@@ -150,7 +144,7 @@ impl Operation {
             cast.format = cast.format.part();
             cast.first_index = cast.first_index.wrapping_mul(2);
             self.values = self.values.part();
-            self.shape.columns = self.shape.columns.saturating_mul(2);
+            self.shape = Shape::new(1, self.elements().saturating_mul(2));
         }
         self
     }
@@ -171,6 +165,9 @@ impl Operation {
 
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {
+        if !self.is_plain() {
+            self.check_layout()?;
+        }
         let values = &self.values;
         match &self.verb {
             Verb::Convert(cast) => cast.check(values),
@@ -198,7 +195,13 @@ impl Operation {
 
 impl fmt::Display for Operation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { verb, values, shape } = *self;
+        let (Self { verb, values, .. }, shape) = (*self, self.input_shape());
+        match self.layout.orientation {
+            Orientation::Straight if self.is_plain() => {}
+            Orientation::Straight => f.write_str("in a view, ")?,
+            Orientation::Transposed => f.write_str("transposed, ")?,
+            Orientation::Both => f.write_str("in both orientations, ")?,
+        }
         let back = if matches!(verb, Verb::RoundTrip(_) | Verb::FakeQuantize(_)) {
             " and back"
         } else {
@@ -211,7 +214,7 @@ impl fmt::Display for Operation {
                     f,
                     "{values} to {format}{back}, {rounding}, {}, {} elements",
                     cast.policy(),
-                    shape.columns
+                    shape.elements()
                 )
             }
             Verb::Quantize(scheme) | Verb::FakeQuantize(scheme) => {

@@ -42,6 +42,16 @@ pub(crate) fn unpack(bytes: &[u8], width: u32, len: usize) -> Vec<u8> {
     codes
 }
 
+/// Writes code `index`, and changes no other bit.
+pub(crate) fn replace(bytes: &mut [u8], width: u32, index: u64, code: u64) {
+    let (start, shift, len) = span(width, index);
+    let changes = u128::from(read(bytes, width, index) ^ code) << shift;
+    bytes[start..][..len]
+        .iter_mut()
+        .zip(changes.to_le_bytes())
+        .for_each(|(byte, change)| *byte ^= change);
+}
+
 /// A code's first byte, its shift in that byte, and how many bytes it touches.
 fn span(width: u32, index: u64) -> (usize, u32, usize) {
     let bit = index * u64::from(width);

@@ -26,6 +26,10 @@ impl Shape {
         Self::new(outer.iter().fold(1, |rows, &axis| axis.saturating_mul(rows)), columns)
     }
 
+    pub(crate) const fn transposed(self) -> Self {
+        Self::new(self.columns, self.rows)
+    }
+
     /// The number of elements, or `u64::MAX` if that is more.
     pub const fn elements(self) -> u64 {
         self.rows.saturating_mul(self.columns)

@@ -23,7 +23,7 @@ impl Target {
     /// The operation that takes a tensor of `from` to this target.
     pub const fn encode(self, from: Format, shape: Shape) -> Operation {
         match self {
-            Self::Cast(cast) => Operation::convert(cast, from, shape.elements()),
+            Self::Cast(cast) => Operation::convert(cast, from, shape.elements()).with_shape(shape),
             Self::Scheme(scheme) => Operation::quantize(scheme, from, shape),
         }
     }
@@ -31,7 +31,9 @@ impl Target {
     /// The operation that takes a tensor in this target to `to`.
     pub const fn decode(self, to: Format, shape: Shape) -> Operation {
         match self {
-            Self::Cast(cast) => Operation::convert(Cast::to(to), cast.format, shape.elements()),
+            Self::Cast(cast) => {
+                Operation::convert(Cast::to(to), cast.format, shape.elements()).with_shape(shape)
+            }
             Self::Scheme(scheme) => Operation::dequantize(scheme, to, shape),
         }
     }
@@ -39,7 +41,9 @@ impl Target {
     /// The operation that takes a tensor of `format` to this target and back.
     pub const fn round_trip(self, format: Format, shape: Shape) -> Operation {
         match self {
-            Self::Cast(cast) => Operation::round_trip(cast, format, shape.elements()),
+            Self::Cast(cast) => {
+                Operation::round_trip(cast, format, shape.elements()).with_shape(shape)
+            }
             Self::Scheme(scheme) => Operation::fake_quantize(scheme, format, shape),
         }
     }

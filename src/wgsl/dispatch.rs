@@ -12,8 +12,8 @@ pub struct Binding {
     pub role: Role,
     /// The bytes to bind.
     pub range: Range<u64>,
-    /// The first byte of the first word that is used. Those before it are bound only for alignment.
-    pub(crate) first_used: u64,
+    /// The words that are used. Others are bound only for alignment, or for later steps.
+    pub(crate) used: Range<u64>,
 }
 
 /// One dispatch of one kernel.
@@ -25,15 +25,16 @@ pub struct Dispatch {
     pub workgroups: u32,
     /// The storage buffers.
     pub bindings: Vec<Binding>,
-    pub(super) parameters: Parameters,
+    /// One set, or one for each orientation.
+    pub(super) parameters: Vec<Parameters>,
 }
 
 impl Dispatch {
-    /// The size of the uniform buffer at binding 0.
-    pub const PARAMETER_BYTES: u64 = size_of::<Parameters>() as u64;
+    /// The most bytes that the uniform at binding 0 takes.
+    pub const PARAMETER_BYTES: u64 = 2 * size_of::<Parameters>() as u64;
 
     /// The contents of the uniform buffer at binding 0.
     pub fn parameters(&self) -> &[u32] {
-        bytemuck::cast_slice(std::slice::from_ref(&self.parameters))
+        bytemuck::cast_slice(&self.parameters)
     }
 }

@@ -1,7 +1,9 @@
 //! A kernel as data: everything that its text depends on, and nothing else.
 
-use super::tuning::ITEM_BITS;
-use crate::spec::{Cast, Format, Operation, Rounding, ScaleRecipe, Scaling, Scheme, Verb};
+use super::tuning::{ITEM_BITS, TRANSPOSED_NEIGHBOURS};
+use crate::spec::{
+    Block, Cast, Format, Operation, Orientation, Rounding, ScaleRecipe, Scaling, Scheme, Verb,
+};
 
 /// What a buffer is for. Its number is its `@binding` in group 0; binding 0 is the parameters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -110,12 +112,14 @@ impl Work {
     }
 }
 
-/// How blocks lie in memory. `shaders/access/units.wgsl` defines each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// How blocks lie in memory. `shaders/access/units.wgsl` defines each, and a later one can
+/// describe whatever an earlier one does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Arrangement {
     Linear,
     Runs,
     Grid,
+    Strided,
 }
 
 /// Where a kernel finds the amax that all blocks share.
@@ -150,6 +154,7 @@ pub(super) enum Stage {
     Maxima,
     Scales,
     Clear,
+    Pad,
     Prologue,
     Epilogue,
 }
@@ -164,6 +169,7 @@ impl Stage {
             Self::Maxima => "kernels/maxima",
             Self::Scales => "kernels/scales",
             Self::Clear => "kernels/clear",
+            Self::Pad => "kernels/pad",
             Self::Prologue => "kernels/prologue",
             Self::Epilogue => "kernels/epilogue",
         }
@@ -185,9 +191,16 @@ pub struct Kernel {
     pub(super) is_tail: bool,
     /// Some units are short.
     pub(super) ragged: bool,
-    /// Every unit starts at a multiple of this many elements.
-    pub(super) grain: u32,
+    /// Every unit starts at a multiple of this many elements in the input, and in the output.
+    pub(super) input_grain: u32,
+    pub(super) output_grain: u32,
     pub(super) arrangement: Arrangement,
+    pub(super) orientation: Orientation,
+    /// A kernel that reads no element goes over the blocks of the transposed orientation.
+    pub(super) on_transposed_blocks: bool,
+    pub(super) tiles_scales: bool,
+    /// A buffer on the GPU says which rows to take.
+    pub(super) reads_rows: bool,
     pub(super) amax_source: AmaxSource,
     pub(super) reads_block_maxima: bool,
     /// Every unit starts at a multiple of its size in the whole tensor, so pairs share a hash.
@@ -221,8 +234,7 @@ impl Kernel {
 
     /// The storage buffers that it binds, each with whether it is declared `read_write`.
     pub fn storage(&self) -> impl Iterator<Item = (Role, bool)> + use<> {
-        let reads_input =
-            self.writes_output() || matches!(self.stage, Stage::Partials | Stage::Maxima);
+        let reads_input = self.reads_input();
         let has_scratch = self.writes_scratch() || self.uses_partials() || self.reads_block_maxima;
         let has_state = self.tallies()
             || matches!(self.stage, Stage::Prologue | Stage::Epilogue)
@@ -232,16 +244,64 @@ impl Kernel {
         [
             (Role::Input, reads_input && !self.in_place, self.shared_buffer),
             (Role::Output, self.writes_output() || (reads_input && self.in_place), true),
-            (
-                Role::Scales,
-                self.reads_scales() || self.writes_scales(),
-                self.writes_scales() || self.shared_buffer,
-            ),
+            (Role::Scales, self.uses_scales(), self.writes_scales() || self.shared_buffer),
             (Role::Scratch, has_scratch, self.writes_scratch()),
             (Role::State, has_state, true),
         ]
         .into_iter()
         .filter_map(|(role, is_bound, writable)| is_bound.then_some((role, writable)))
+    }
+
+    /// The binding of the uniform that says which rows to take, and its size.
+    #[cfg(feature = "gpu")]
+    pub(crate) const ROWS_BINDING: u32 = 6;
+    #[cfg(feature = "gpu")]
+    pub(crate) const ROWS_BYTES: u64 = 16;
+
+    #[cfg(feature = "gpu")]
+    pub(crate) fn reads_rows(&self) -> bool {
+        self.reads_rows
+    }
+
+    /// The orientations of `operation` that this kernel works on.
+    pub(super) fn sides(&self, operation: Operation) -> impl Iterator<Item = Operation> + use<> {
+        let operation = match self.stage {
+            Stage::Partials => operation
+                .orientation(Orientation::Straight)
+                .map_scheme(|scheme| scheme.block(Block::TENSOR)),
+            _ => operation,
+        };
+        let takes_last = self.orientation == Orientation::Transposed || self.on_transposed_blocks;
+        let skipped = usize::from(takes_last && operation.layout.orientation == Orientation::Both);
+        operation.sides().skip(skipped).take(if self.orientation == Orientation::Both {
+            2
+        } else {
+            1
+        })
+    }
+
+    pub(super) fn team(&self) -> Option<Team> {
+        if let Stage::Fused(team) = self.stage { Some(team) } else { None }
+    }
+
+    /// When transposing, how many neighbouring units or blocks of an output row go to neighbours.
+    pub(super) fn strip(&self) -> u32 {
+        TRANSPOSED_NEIGHBOURS.div_ceil(self.team().map_or(1, |team| team.members))
+    }
+
+    pub(super) fn reads_input(&self) -> bool {
+        self.writes_output() || matches!(self.stage, Stage::Partials | Stage::Maxima)
+    }
+
+    pub(super) fn uses_scales(&self) -> bool {
+        self.reads_scales() || self.writes_scales()
+    }
+
+    /// Whether any kernel of the same operation does.
+    pub(super) fn operation_uses_scales(&self) -> bool {
+        self.is_scaled_and(|scaled| {
+            scaled.writes_scales() || scaled.scaling == ScalingKind::Supplied
+        })
     }
 
     fn is_scaled_and(&self, test: impl FnOnce(Scaled) -> bool) -> bool {
@@ -263,7 +323,7 @@ impl Kernel {
 
     pub(super) fn writes_scales(&self) -> bool {
         let has_binding_left = self.writes_output() && !self.reads_block_maxima;
-        self.stage == Stage::Scales
+        matches!(self.stage, Stage::Scales | Stage::Pad)
             || (has_binding_left && self.is_scaled_and(Scaled::writes_scales))
     }
 
@@ -290,11 +350,6 @@ impl Kernel {
         self.finds_tensor_scale() && (self.stage == Stage::Prologue || self.writes_scales())
     }
 
-    /// Whether the kernel counts rows.
-    pub(super) fn has_rows(&self) -> bool {
-        self.arrangement != Arrangement::Linear
-    }
-
     pub(super) fn scale_bits(&self) -> u32 {
         match self.work {
             Work::Scaled(scaled) => scaled.recipe.storage.format().bits(),
@@ -302,20 +357,38 @@ impl Kernel {
         }
     }
 
-    /// Every unit of `format` starts at a multiple of this many bits. A short unit may end the
-    /// binding in the middle of a vector, so ragged kernels go by words.
-    pub(super) fn alignment(&self, format: Format) -> u32 {
-        let most = if self.ragged { 32 } else { ITEM_BITS };
-        most.min(1 << (self.grain * format.storage_bits()).trailing_zeros())
+    pub(super) fn input_access(&self) -> Access {
+        Access::new(self, self.input, self.input_grain)
     }
 
-    /// Whether every unit of `format` is whole items of its array.
-    pub(super) fn takes_whole_items(&self, format: Format) -> bool {
-        !self.ragged && self.alignment(format) >= 32
+    pub(super) fn output_access(&self) -> Access {
+        Access::new(self, self.output, self.output_grain)
     }
+}
 
-    /// The words in an item of the array that holds `format`.
-    pub(super) fn item_words(&self, format: Format) -> u32 {
-        self.alignment(format).div_ceil(32)
+/// How a kernel's units lie in the input or the output.
+#[derive(Clone, Copy)]
+pub(super) struct Access {
+    /// Every unit starts at a multiple of this many bits.
+    pub alignment: u32,
+    pub unit_words: u32,
+    /// The words in an item of the array.
+    pub item_words: u32,
+    /// Every unit is whole items.
+    pub is_whole: bool,
+}
+
+impl Access {
+    fn new(kernel: &Kernel, format: Format, grain: u32) -> Self {
+        // A short unit may end the binding in the middle of a vector, so ragged kernels go by words.
+        let most = if kernel.ragged { 32 } else { ITEM_BITS };
+        let alignment = most.min(1 << (grain * format.storage_bits()).trailing_zeros());
+        let unit_words = (kernel.unit * format.storage_bits()).div_ceil(32);
+        Self {
+            alignment,
+            unit_words,
+            item_words: alignment.div_ceil(32),
+            is_whole: !kernel.ragged && alignment >= 32,
+        }
     }
 }

@@ -4,6 +4,7 @@
 //! dispatches that carry out an [`Operation`](crate::Operation).
 
 mod dispatch;
+mod dispatcher;
 #[cfg(feature = "files")]
 mod json;
 mod kernel;
@@ -19,11 +20,13 @@ mod state;
 mod template;
 mod tuning;
 mod units;
-mod windows;
+mod window;
 
 pub use dispatch::{Binding, Dispatch};
 pub use kernel::{Kernel, Role};
 pub use library::{format_constant, library, scheme_constant};
+#[cfg(feature = "gpu")]
+pub(crate) use options::Slices;
 pub use options::{Limits, Options};
 pub use plan::Plan;
 pub use state::State;

@@ -1,5 +1,7 @@
 //! What a plan depends on, besides its operation.
 
+use super::kernel::Role;
+
 /// What a device allows. The default is WebGPU's. Fields may be added, so end a literal with
 /// `..Limits::default()`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,4 +45,21 @@ pub struct Options {
     pub shared_buffer: bool,
     /// What the device allows.
     pub limits: Limits,
+}
+
+/// What a plan knows of the caller's buffers, so that its bindings stay the same from step to step.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Slices {
+    /// The bytes that may be bound of the input, the output, the scales and the scratch buffer.
+    pub rooms: [u64; 4],
+    /// How many other states come first in the state's binding.
+    pub state_index: u32,
+    /// A buffer on the GPU says which rows to take.
+    pub has_rows: bool,
+}
+
+impl Slices {
+    pub fn room(&self, role: Role) -> u64 {
+        self.rooms[role as usize - 1]
+    }
 }

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use super::dispatch::Dispatch;
-use super::kernel::{Kernel, Role};
-use super::options::{Limits, Options};
-use super::passes::{Chooser, Pass};
-use super::windows::Dispatcher;
-use crate::spec::{Error, Operation, Result};
+use super::dispatcher::Dispatcher;
+use super::kernel::{Kernel, Role, Stage};
+use super::options::{Limits, Options, Slices};
+use super::passes::{Chooser, Pass, Sharing};
+use crate::spec::{Addressing, Error, Operation, Result};
 
 /// The dispatches that carry out an operation, to be run in order.
 ///
@@ -33,6 +33,14 @@ pub struct Plan {
 impl Plan {
     /// Plans `operation`. Fails if it is not valid, or if the limits leave no room for it.
     pub fn new(operation: Operation, options: Options) -> Result<Self> {
+        Self::on_slices(operation, options, Slices::default())
+    }
+
+    pub(crate) fn on_slices(
+        operation: Operation,
+        options: Options,
+        slices: Slices,
+    ) -> Result<Self> {
         operation.check()?;
         let (operation, limits) = (operation.on_parts(), options.limits);
         let refuse = |why: &str| Err(Error::Unsupported(why.to_owned()));
@@ -47,10 +55,34 @@ impl Plan {
                 "the limits need 8 invocations in a workgroup and a power-of-two alignment",
             );
         }
-        let chooser = Chooser::new(operation, options)?;
-        // A fused pass binds whole blocks, for which the limits may leave no room.
-        Self::of_passes(operation, chooser.passes(true), limits)
-            .or_else(|_| Self::of_passes(operation, chooser.passes(false), limits))
+        let chooser = Chooser::new(operation, options, slices)?;
+        let attempt = |sharing| Self::of_passes(operation, chooser.passes(sharing), limits, slices);
+        attempt(Sharing::Orientations)
+            .or_else(|_| attempt(Sharing::Measuring))
+            .or_else(|_| attempt(Sharing::Nothing))
+    }
+
+    /// A plan of `operation` with this one's kernels, which were chosen for `earlier`, if they suit it.
+    #[cfg(feature = "gpu")]
+    pub(crate) fn reused(
+        &self,
+        earlier: Operation,
+        operation: Operation,
+        options: Options,
+        slices: Slices,
+    ) -> Option<Self> {
+        operation.check().ok()?;
+        let operation = operation.on_parts();
+        let chooser = Chooser::new(operation, options, slices).ok()?;
+        (earlier.elements() > 0 && chooser.can_reuse(&earlier.on_parts(), &self.passes))
+            .then_some(())?;
+        Self::of_passes(operation, self.passes.clone(), options.limits, slices).ok()
+    }
+
+    /// Its kernels, and those that a shorter tensor would need.
+    #[cfg(feature = "gpu")]
+    pub(crate) fn kernels_for_any_length(&self) -> impl Iterator<Item = Kernel> {
+        self.passes.iter().flat_map(|pass| [Some(pass.kernel), pass.tail]).flatten()
     }
 
     /// Leaves the largest magnitude of `len` elements in the state, as the prologue's amax.
@@ -59,17 +91,32 @@ impl Plan {
         use super::kernel::AmaxSource;
         use crate::spec::{Scheme, Shape};
         let operation = Operation::quantize(Scheme::FP8_TENSOR, format, Shape::new(1, len));
-        let chooser = Chooser::new(operation, Options { limits, ..Options::default() })?;
+        let chooser =
+            Chooser::new(operation, Options { limits, ..Options::default() }, Slices::default())?;
         Self::of_passes(
             operation,
             vec![chooser.partials(), chooser.prologue(AmaxSource::Partials)],
             limits,
+            Slices::default(),
         )
     }
 
-    fn of_passes(operation: Operation, passes: Vec<Pass>, limits: Limits) -> Result<Self> {
-        let (mut dispatcher, len) = (Dispatcher::new(operation, limits), operation.elements());
-        for &pass in &passes {
+    fn of_passes(
+        operation: Operation,
+        passes: Vec<Pass>,
+        limits: Limits,
+        slices: Slices,
+    ) -> Result<Self> {
+        let (mut dispatcher, len) =
+            (Dispatcher::new(operation, limits, slices), operation.elements());
+        let fills_tiles = |side: Operation| {
+            let (blocks, tile) = (side.grid().blocks_shape(), Addressing::TILE);
+            blocks.rows.is_multiple_of(tile.rows) && blocks.columns.is_multiple_of(tile.columns)
+        };
+        let is_needed = |pass: &&Pass| {
+            pass.kernel.stage != Stage::Pad || !pass.kernel.sides(operation).all(fills_tiles)
+        };
+        for &pass in passes.iter().filter(is_needed) {
             dispatcher.add(pass, len - len % u64::from(pass.kernel.unit))?;
         }
         Ok(Self { dispatches: dispatcher.dispatches, passes })
@@ -87,6 +134,6 @@ impl Plan {
     /// The size that the buffer for `role` needs: a multiple of 4, and 0 if it is not used.
     pub fn bytes(&self, role: Role) -> u64 {
         let bindings = self.dispatches.iter().flat_map(|dispatch| &dispatch.bindings);
-        bindings.filter(|binding| binding.role == role).map(|b| b.range.end).max().unwrap_or(0)
+        bindings.filter(|binding| binding.role == role).map(|b| b.used.end).max().unwrap_or(0)
     }
 }

@@ -1,9 +1,9 @@
 //! A kernel's text: the value of each `$NAME` that its files ask for.
 
-use super::kernel::{Arrangement, Kernel, Scaled, ScalingKind, Stage, Team, Work};
+use super::kernel::{Access, Arrangement, Kernel, Scaled, ScalingKind, Stage, Work};
 use super::library::{cast_value, format_value, named_formats, scheme_value, words};
 use super::template::expand;
-use crate::spec::{Cast, FloatFormat, Format, Rounding};
+use crate::spec::{Cast, FloatFormat, Format, Orientation, Rounding};
 
 impl Kernel {
     /// The WGSL, which compiles as it is.
@@ -23,8 +23,8 @@ impl Kernel {
         expand(self.stage.file(), &setting)
     }
 
-    fn team(&self) -> Team {
-        if let Stage::Fused(team) = self.stage { team } else { Team { members: 1, rereads: false } }
+    fn members(&self) -> u32 {
+        self.team().map_or(1, |team| team.members)
     }
 
     fn flag(&self, name: &str) -> Option<bool> {
@@ -32,16 +32,21 @@ impl Kernel {
             "COUNTS" => self.counts,
             "RECORDS_AMAX" => self.records_amax,
             "TALLIES" => self.tallies(),
+            "CODES_ARE_INPUT" => matches!(self.work, Work::Scaled(scaled) if scaled.dequantizes),
+            "IS_FUSED" => self.team().is_some(),
+            "TRANSPOSES" => self.orientation != Orientation::Straight,
+            "TILES_SCALES" => self.tiles_scales,
+            "READS_ROWS" => self.reads_rows,
             "IN_PLACE" => self.in_place,
             "RAGGED" => self.ragged,
             "IS_STOCHASTIC" => self.work.is_stochastic(),
             "PAIRS_RANDOM_BITS" => self.pairs_random_bits,
-            "LOADS_WHOLE_ITEMS" => self.takes_whole_items(self.input),
-            "SHARES_WORDS" => !self.takes_whole_items(self.output),
-            "REREADS" => self.team().rereads,
+            "LOADS_WHOLE_ITEMS" => self.input_access().is_whole,
+            "SHARES_WORDS" => !self.output_access().is_whole,
+            "REREADS" => self.team().is_some_and(|team| team.rereads),
             "REDUCES" => {
                 self.tallies()
-                    || self.team().members > 1
+                    || self.members() > 1
                     || self.uses_partials()
                     || self.stage == Stage::Maxima
             }
@@ -49,7 +54,8 @@ impl Kernel {
             "WRITES_SCALES" => self.writes_scales(),
             "GATHERS_SCALES" => {
                 self.writes_scales()
-                    && matches!(self.stage, Stage::Fused(_))
+                    && self.team().is_some()
+                    && self.arrangement != Arrangement::Strided
                     && self.scale_bits() < 32
             }
             "READS_BLOCK_MAXIMA" => self.reads_block_maxima,
@@ -63,29 +69,30 @@ impl Kernel {
     }
 
     fn number(&self, name: &str) -> Option<u32> {
-        let words = |format: Format| (self.unit * format.storage_bits()).div_ceil(32);
-        let teams = self.workgroup / self.team().members;
+        let (input, output) = (self.input_access(), self.output_access());
+        let teams = self.workgroup / self.members();
         Some(match name {
             "WORKGROUP" => self.workgroup,
+            "STRIP" => self.strip(),
             "UNIT" => self.unit,
             "HELD_UNITS" => self.held_units,
-            "TEAM" => self.team().members,
+            "TEAM" => self.members(),
             "TEAMS" => teams,
             "TEAM_SLOTS" => {
-                if self.team().members > 1 {
+                if self.members() > 1 {
                     teams
                 } else {
                     0
                 }
             }
             "INPUT_BITS" => self.input.storage_bits(),
-            "INPUT_WORDS" => words(self.input),
-            "INPUT_ITEMS" => words(self.input) / self.item_words(self.input),
-            "INPUT_ALIGNMENT" => self.alignment(self.input),
+            "INPUT_WORDS" => input.unit_words,
+            "INPUT_ITEMS" => input.unit_words / input.item_words,
+            "INPUT_ALIGNMENT" => input.alignment,
             "OUTPUT_BITS" => self.output.storage_bits(),
-            "OUTPUT_WORDS" => words(self.output),
-            "OUTPUT_ITEMS" => words(self.output) / self.item_words(self.output),
-            "OUTPUT_ALIGNMENT" => self.alignment(self.output),
+            "OUTPUT_WORDS" => output.unit_words,
+            "OUTPUT_ITEMS" => output.unit_words / output.item_words,
+            "OUTPUT_ALIGNMENT" => output.alignment,
             "SCALE_BITS" => self.scale_bits(),
             "SCALES_PER_WORD" => 32 / self.scale_bits(),
             _ => return None,
@@ -93,20 +100,22 @@ impl Kernel {
     }
 
     fn text(&self, name: &str) -> Option<String> {
-        let item = |format| match self.item_words(format) {
+        let item = |access: Access| match access.item_words {
             1 => "u32".to_owned(),
             words => format!("vec{words}<u32>"),
         };
         Some(match name {
             "INPUT" => format_value(self.input),
-            "INPUT_ITEM" => item(self.input),
-            "OUTPUT_ITEM" => item(self.output),
+            "INPUT_ITEM" => item(self.input_access()),
+            "OUTPUT_ITEM" => item(self.output_access()),
             "READ_ACCESS" => if self.shared_buffer { "read_write" } else { "read" }.to_owned(),
+            "ORIENTATION" => format!("{:?}", self.orientation),
             "AMAX_SOURCE" => format!("{:?}", self.amax_source),
             "ARRANGEMENT" => match self.arrangement {
                 Arrangement::Linear => "LINEAR",
                 Arrangement::Runs => "RUNS",
                 Arrangement::Grid => "GRID",
+                Arrangement::Strided => "STRIDED",
             }
             .to_owned(),
             "NAMED_FORMATS" => {

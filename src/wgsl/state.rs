@@ -21,6 +21,11 @@ impl State {
     /// The size of a state buffer.
     pub const BYTES: u64 = size_of::<Self>() as u64;
 
+    /// A state that holds a first amax for delayed scaling.
+    pub fn with_amax(amax: f32) -> Self {
+        Self { amax, ..Self::default() }
+    }
+
     /// The counters. Operations only add to them.
     pub fn losses(&self) -> Losses {
         let [overflowed, became_zero, nan, undefined] =

@@ -19,11 +19,11 @@ macro_rules! files {
 }
 
 const FILES: &[(&str, &str)] = files! {
-    "library": "arithmetic" "cast" "conversions" "dequantize_wide" "estimate" "fast" "floats" "format"
+    "library": "addressing" "arithmetic" "cast" "conversions" "dequantize_wide" "estimate" "fast" "floats" "format"
         "integer" "quantize" "random" "wide";
     "access": "held" "load" "map" "maxima" "output" "parameters" "reduce" "scales" "state" "store"
         "tally" "tensor" "units";
-    "kernels": "apply" "clear" "convert" "epilogue" "fused" "maxima" "partials" "prologue" "scaled"
+    "kernels": "apply" "clear" "convert" "epilogue" "fused" "maxima" "pad" "partials" "prologue" "scaled"
         "scales" "table";
 };
 

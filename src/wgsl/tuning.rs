@@ -16,8 +16,8 @@ pub(super) const ITEM_BITS: u32 = 128;
 /// The most adjacent bits that an invocation loads. Twice as many run a quarter slower.
 const ADJACENT_BITS: u32 = 512;
 /// The most units, and the most bits of them, that an invocation keeps in registers.
-const HELD_UNITS: u32 = 4;
-const HELD_BITS: u32 = 1024;
+const MOST_HELD_UNITS: u32 = 4;
+const MOST_HELD_BITS: u32 = 1024;
 /// A shorter unit spends more on finding its block than atomic stores cost a ragged one.
 const SHORTEST_WHOLE_UNIT: u32 = 4;
 
@@ -28,6 +28,12 @@ const USUAL_TEAM: u32 = 128;
 const LARGEST_TEAM: u32 = 512;
 /// A block whose team would take more turns gets more invocations from two passes.
 const MOST_TURNS: u64 = 16;
+
+/// When transposing, this many neighbours take units of one output row, and the next take the next
+/// row. With one, stores fill half a sector and run at a third of the speed.
+pub(super) const TRANSPOSED_NEIGHBOURS: u32 = 4;
+/// A team that went down a longer column would use little of each sector that it loads.
+pub(super) const TRANSPOSED_BLOCK_COLUMNS: u64 = 128;
 
 /// The elements in a unit, for a kernel that reads and writes codes of these widths.
 ///
@@ -44,7 +50,7 @@ pub(super) fn unit(input_bits: u32, output_bits: Option<u32>, grain: u32, width:
 
 /// The most units of `unit_bits` that an invocation holds.
 pub(super) fn held_units(unit_bits: u32) -> u32 {
-    (HELD_BITS / unit_bits).clamp(1, HELD_UNITS)
+    (MOST_HELD_BITS / unit_bits).clamp(1, MOST_HELD_UNITS)
 }
 
 /// The invocations that share a block of `units`, and the turns that each takes, if a team suits it.
@@ -58,7 +64,7 @@ pub(super) fn team(
 ) -> Option<(u32, u32)> {
     let largest = 1 << LARGEST_TEAM.min(largest_workgroup).ilog2();
     let units = Some(units).filter(|&units| units <= MOST_TURNS * u64::from(largest))? as u32;
-    let usual_turns = (ADJACENT_BITS / unit_bits).clamp(1, HELD_UNITS);
+    let usual_turns = (ADJACENT_BITS / unit_bits).clamp(1, MOST_HELD_UNITS);
     let wanted = units.div_ceil(usual_turns);
     let team = if wanted > SMALL_TEAM {
         let least = units.div_ceil(held_units(unit_bits)).next_power_of_two().min(largest);

@@ -13,3 +13,5 @@ mod plans;
 mod resident;
 mod rig;
 mod schemes;
+mod steps;
+mod views;

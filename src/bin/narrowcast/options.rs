@@ -1,7 +1,10 @@
 //! Options that several commands share.
 
 use anyhow::{Result, bail};
-use narrowcast::{Block, Format, Overflow, Rounding, Scale, Scaling, Shape, Target};
+use narrowcast::{
+    Block, Format, Operation, Orientation, Overflow, Rounding, Scale, ScaleLayout, Scaling, Shape,
+    Target, View,
+};
 
 /// A mistake in the arguments, which exits with status 2.
 #[derive(Debug, thiserror::Error)]
@@ -36,6 +39,53 @@ pub fn with_scaling(target: Target, scaling: Scaling) -> Result<Target> {
         Target::Scheme(scheme) => Ok(Target::Scheme(scheme.scaling(scaling))),
         _ if scaling != Scaling::Dynamic => bail!(Usage("--scaling needs a scheme".to_owned())),
         cast => Ok(cast),
+    }
+}
+
+/// Where an operation's elements and scales lie.
+#[derive(Clone, Copy, Default, PartialEq, clap::Args)]
+pub struct LayoutOptions {
+    /// Write each column of the input as a row
+    #[arg(long)]
+    transposed: bool,
+    /// Write the output both ways round
+    #[arg(long, conflicts_with = "transposed")]
+    both_orientations: bool,
+    /// The elements from one row of the input to the next
+    #[arg(long, value_name = "N")]
+    input_stride: Option<u64>,
+    /// How the scales are arranged
+    #[arg(long, value_name = "LAYOUT", default_value = "rows")]
+    scale_layout: ScaleOrder,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum ScaleOrder {
+    /// Row by row
+    #[default]
+    Rows,
+    /// In tiles of 128 by 4, as cuBLAS reads them
+    Tiled,
+}
+
+impl LayoutOptions {
+    pub fn apply(self, mut operation: Operation) -> Operation {
+        if let Some(stride) = self.input_stride {
+            operation = operation.input_view(View::DENSE.row_stride(stride));
+        }
+        if self.scale_layout == ScaleOrder::Tiled {
+            operation = operation.scale_layout(ScaleLayout::Tiled);
+        }
+        match (self.transposed, self.both_orientations) {
+            (true, _) => operation.orientation(Orientation::Transposed),
+            (_, true) => operation.orientation(Orientation::Both),
+            _ => operation,
+        }
+    }
+
+    /// Whether rows of `columns` fit the stride.
+    pub fn fits(self, columns: u64) -> bool {
+        self.input_stride.is_none_or(|stride| columns <= stride)
     }
 }
 

@@ -7,7 +7,9 @@ use narrowcast::wgsl::{self, Kernel, Options, Plan};
 use narrowcast::{Format, Operation, Scaling, Shape, Target};
 use serde_json::json;
 
-use crate::options::{TargetOptions, Usage, parse_scaling, parse_shape, with_scaling};
+use crate::options::{
+    LayoutOptions, TargetOptions, Usage, parse_scaling, parse_shape, with_scaling,
+};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,6 +24,8 @@ pub struct Arguments {
     shape: Option<Shape>,
     #[command(flatten)]
     target: TargetOptions,
+    #[command(flatten)]
+    layout: LayoutOptions,
     /// Round to the target, and write the input's format
     #[arg(long, alias = "round-trip", requires = "to")]
     fake_quant: bool,
@@ -70,7 +74,7 @@ impl Arguments {
         let &Self { count_losses, record_amax, in_place, shared_buffer, .. } = self;
         let options =
             Options { count_losses, record_amax, in_place, shared_buffer, ..Options::default() };
-        Ok(Plan::new(self.operation(from, to, shape)?, options)
+        Ok(Plan::new(self.layout.apply(self.operation(from, to, shape)?), options)
             .map_err(|error| Usage(error.to_string()))?)
     }
 }
@@ -94,7 +98,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
         };
         return Ok(writeln!(out, "{text}")?);
     };
-    let shapes = arguments.shape.map_or_else(|| telling_shapes().collect(), |shape| vec![shape]);
+    let shapes = arguments.shape.map_or_else(
+        || telling_shapes().filter(|shape| arguments.layout.fits(shape.columns)).collect(),
+        |shape| vec![shape],
+    );
     let mut plan = Plan::default();
     for shape in shapes {
         plan.dispatches.extend(arguments.plan(from, to, shape)?.dispatches);

@@ -37,8 +37,7 @@ impl<'a> Batch<'a> {
                 let role = binding.role;
                 batch.bound[role] = Some(widen(&batch.bound[role], binding.range.clone()));
                 if dispatch.kernel.storage().any(|storage| storage == (binding.role, true)) {
-                    batch.written[role] =
-                        Some(widen(&batch.written[role], binding.first_used..binding.range.end));
+                    batch.written[role] = Some(widen(&batch.written[role], binding.used.clone()));
                 }
             }
             batch.dispatches = &dispatches[first..=nth];

@@ -54,6 +54,10 @@ pub(in crate::gpu) struct Call<'a> {
 impl Call<'_> {
     /// Does the job's work. An element with no result gets code 0, and is counted.
     pub async fn execute(self, job: &mut Job<'_>) -> Result<Losses> {
+        if !job.operation.is_plain() {
+            let why = "views, transposing and tiled scales are for prepared operations and the CPU";
+            return Err(crate::spec::Error::Unsupported(why.to_owned()));
+        }
         let device = self.context.plan_limits();
         // A staging buffer holds elements, scales and a header.
         let capacity =

@@ -13,7 +13,7 @@ use crate::gpu::pipelines::PipelineCache;
 use crate::gpu::steps::Steps;
 use crate::gpu::wait::{Mapping, Wait};
 use crate::spec::Result;
-use crate::wgsl::{Binding, Dispatch, Role, State};
+use crate::wgsl::{Dispatch, Role, State};
 
 /// The staging buffers and the state buffer start with a state and a stamp, so one copy moves both.
 const STAMP: Range<u64> = State::BYTES..State::BYTES + 8;
@@ -220,9 +220,10 @@ impl BufferPool {
         let last = match self.last.take() {
             Some(last) if last.0 == batch.dispatches && last.1 == storage => last,
             _ => {
-                let find = |b: &Binding| (&storage[b.role], offset(b.role, b.range.start));
-                let pipelines = pipelines.get(context, batch.dispatches);
-                let steps = Steps::bind(context, batch.dispatches, &pipelines, find)?;
+                let find = |role| (&storage[role], -i128::from(batch.bound(role).start));
+                let pipelines =
+                    pipelines.get(context, batch.dispatches.iter().map(|dispatch| dispatch.kernel));
+                let steps = Steps::bind(context, batch.dispatches, &pipelines, None, find)?;
                 (batch.dispatches.to_vec(), storage.clone(), steps)
             }
         };

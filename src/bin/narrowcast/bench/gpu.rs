@@ -36,7 +36,7 @@ pub fn resident(
         let buffers = buffers.scales(scales.slice(..)).state(state.slice(..));
         let buffers = if count_losses { buffers.count_losses() } else { buffers };
         let prepared = gpu.prepare(work.operation(), buffers)?;
-        let copy = Copy::new(gpu, (&input, work.input.len()), (&output, work.output.len()));
+        let copy = Copy::new(gpu, (&input, work.input_bytes()), (&output, work.output.len()));
         Ok((prepared, copy, Copy::new(gpu, (&input, 16), (&output, 16))))
     })?;
     load.run_for(budget.min(WARM_UP))?;
@@ -52,7 +52,7 @@ pub fn resident(
     )?;
     // The copy leaves out the scales, so it is taken to move them at the same rate.
     let (read, written) = work.traffic();
-    let share = (work.input.len() + work.output.len()) as f64 / (read + written) as f64;
+    let share = (work.input_bytes() + work.output.len()) as f64 / (read + written) as f64;
     let copy_time = Estimate { median: copy_time.median / share, ..copy_time };
     let timing = Timing::new(gpu.name(), Path::Resident, time, copy_time);
     Ok(Timing { dispatch_seconds: Some(dispatch_time.median), ..timing })

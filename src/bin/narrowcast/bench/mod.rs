@@ -18,7 +18,9 @@ use self::copy::Copier;
 use self::load::Load;
 use self::timing::{Estimate, estimates, repeat};
 use self::workload::{Data, Direction, Workload};
-use crate::options::{TargetOptions, Usage, parse_scaling, parse_shape, with_scaling};
+use crate::options::{
+    LayoutOptions, TargetOptions, Usage, parse_scaling, parse_shape, with_scaling,
+};
 use crate::table;
 
 #[derive(clap::Subcommand)]
@@ -61,6 +63,8 @@ pub struct Bench {
     path: Vec<Path>,
     #[command(flatten)]
     options: TargetOptions,
+    #[command(flatten)]
+    layout: LayoutOptions,
     /// About how long to time each row
     #[arg(long, value_name = "N", default_value_t = 300)]
     milliseconds: u64,
@@ -143,7 +147,11 @@ impl Command {
         let mut rows = Vec::new();
         for (format, target, direction) in pairs {
             for shape in bench.shapes() {
-                let new = || Workload::new(format, target, direction, shape)?.holding(bench.data);
+                let new = || {
+                    Workload::new(format, target, direction, shape)?
+                        .holding(bench.data)?
+                        .laid_out(bench.layout)
+                };
                 let mut work = load.as_ref().map_or_else(new, |load| load.during(new))?;
                 let mut timings = Vec::new();
                 // The load rests meanwhile, as its thread would take a core from the CPU kernels.
@@ -180,7 +188,9 @@ impl Command {
 
 impl Bench {
     fn wants(&self, path: Path) -> bool {
-        self.path.is_empty() || self.path.contains(&path)
+        // The host path takes only dense, straight tensors.
+        let is_usual = path != Path::Host || self.layout == LayoutOptions::default();
+        (self.path.is_empty() && is_usual) || self.path.contains(&path)
     }
 
     fn shapes(&self) -> Vec<Shape> {

@@ -1,7 +1,10 @@
 //! One thing to time: an operation, random data for it, and room for its result.
 
 use anyhow::Result;
+use narrowcast::wgsl::{Options, Plan};
 use narrowcast::{Cast, Format, Job, Operation, Overflow, Scales, Scaling, Shape, Target};
+
+use crate::options::LayoutOptions;
 
 /// Which way values go between their own format and a target.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,6 +31,8 @@ pub struct Workload {
     pub target: Target,
     pub direction: Direction,
     pub shape: Shape,
+    /// The operation as it is run, with its layout.
+    operation: Operation,
     pub input: Bytes,
     pub output: Bytes,
     /// These are empty unless a scheme is encoded or decoded.
@@ -43,6 +48,7 @@ impl Workload {
             target,
             direction,
             shape,
+            operation,
             input: Bytes::new(operation.input_bytes())?,
             output: Bytes::new(operation.output_bytes())?,
             scales: Bytes::new(if direction == Direction::RoundTrip {
@@ -85,14 +91,38 @@ impl Workload {
     }
 
     pub fn operation(&self) -> Operation {
-        operation(self.format, self.target, self.direction, self.shape)
+        self.operation
+    }
+
+    /// Gives the work another layout. Random bytes repeat to fill the larger arrays.
+    pub fn laid_out(mut self, layout: LayoutOptions) -> Result<Self> {
+        self.operation = layout.apply(self.operation);
+        Plan::new(self.operation, Options::default())?;
+        let scales_bytes = if self.scales.is_empty() { 0 } else { self.operation.scales_bytes() };
+        let sizes = [self.operation.input_bytes(), self.operation.output_bytes(), scales_bytes];
+        for (bytes, size) in
+            [&mut self.input, &mut self.output, &mut self.scales].into_iter().zip(sizes)
+        {
+            if size != bytes.len() as u64 {
+                let dense = std::mem::replace(bytes, Bytes::new(size)?);
+                bytes
+                    .chunks_mut(dense.len())
+                    .for_each(|part| part.copy_from_slice(&dense[..part.len()]));
+            }
+        }
+        Ok(self)
+    }
+
+    /// The bytes of input that are read, which leaves out the gaps between rows.
+    pub fn input_bytes(&self) -> usize {
+        self.operation.input_format().bytes_for(self.shape.elements()) as usize
     }
 
     /// The bytes read, and the bytes written.
     pub fn traffic(&self) -> (usize, usize) {
         match self.direction {
-            Direction::Decode => (self.input.len() + self.scales.len(), self.output.len()),
-            _ => (self.input.len(), self.output.len() + self.scales.len()),
+            Direction::Decode => (self.input_bytes() + self.scales.len(), self.output.len()),
+            _ => (self.input_bytes(), self.output.len() + self.scales.len()),
         }
     }
 
