@@ -61,7 +61,7 @@ impl Buffers {
     /// Takes the [`Rows`](crate::Rows) of each step from the GPU, as four `u32`: the first row to read, the first
     /// to write, the count, and one that is ignored.
     ///
-    /// The buffer needs `UNIFORM` usage, and must be none of the others. The count is slice to the
+    /// The buffer needs `UNIFORM` usage, and must be none of the others. The count is cut to the
     /// operation's rows, and rows that would lie outside a slice are left out.
     pub fn rows(self, rows: BufferSlice<'_>) -> Self {
         Self { rows: Some(rows.into()), ..self }

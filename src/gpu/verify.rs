@@ -154,10 +154,10 @@ impl Round {
             count,
         });
         if let Some(rows) = rows {
-            let whole = probe.on_rows(Rows { count: probe.shape.rows, ..rows })?;
+            let whole = probe.moved_to(Rows { count: probe.shape.rows, ..rows })?;
             slices.rooms = [whole.input_bytes(), whole.output_bytes(), whole.scales_bytes(), 0]
                 .map(|bytes| bytes.next_multiple_of(4));
-            on_cpu = on_cpu.on_rows(rows)?;
+            on_cpu = on_cpu.moved_to(rows)?;
         }
         Ok(Self {
             probe,

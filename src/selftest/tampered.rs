@@ -168,18 +168,27 @@ fn prepare_catches_a_counter_that_does_not_carry() {
 }
 
 #[test]
-fn update_tests_a_new_kernel_and_keeps_the_old_operation_if_it_is_wrong() {
+fn prepare_tests_the_kernel_that_only_a_shorter_tensor_needs() {
     let gpu = tampered(|kernel, source| match kernel.name().as_str() {
         "convert_tail" => wrong_about_three(kernel, source),
         _ => source,
     });
-    let of_length = |len| Operation::convert(Cast::to(Format::FLOAT8_E4M3FN), Format::FLOAT32, len);
-    let mut prepared = prepare(&gpu, of_length(64), false).unwrap();
-    assert!(matches!(prepared.update(of_length(63)), Err(Error::Mismatch { .. })));
-    assert!(matches!(
-        pollster::block_on(prepared.update_async(of_length(63))),
-        Err(Error::Mismatch { .. })
-    ));
+    let whole_units = Operation::convert(Cast::to(Format::FLOAT8_E4M3FN), Format::FLOAT32, 64);
+    assert!(matches!(prepare(&gpu, whole_units, false), Err(Error::Mismatch { .. })));
+}
+
+#[test]
+fn update_tests_a_new_kernel_and_keeps_the_old_operation_if_it_is_wrong() {
+    let gpu = tampered(|kernel, source| match kernel.output {
+        Format::FLOAT8_E4M3FN => wrong_about_three(kernel, source),
+        _ => source,
+    });
+    let to = |format| Operation::convert(Cast::to(format), Format::FLOAT32, 64);
+    let (right, wrong) = (to(Format::FLOAT8_E5M2), to(Format::FLOAT8_E4M3FN));
+    let mut prepared = prepare(&gpu, right, false).unwrap();
+    assert!(matches!(prepared.update(wrong), Err(Error::Mismatch { .. })));
+    let updated = pollster::block_on(prepared.update_async(wrong));
+    assert!(matches!(updated, Err(Error::Mismatch { .. })));
     prepared.set_seed(1).unwrap();
 }
 

@@ -47,8 +47,20 @@ impl Operation {
 
     /// The same operation on other rows of its arrays. Scales go with the rows of the codes.
     ///
-    /// Fails if the operation is transposed or has tiled scales, or if the codes would start inside a block.
+    /// Fails if the operation is transposed or has tiled scales, if the codes would start inside a
+    /// block, or if it would replace a scale that earlier rows use.
     pub fn on_rows(self, rows: Rows) -> Result<Self> {
+        if rows.output > 0 && self.rewrites_shared_scale() {
+            return Err(Error::Unsupported(
+                "these rows would replace a scale that earlier rows use; fix it with Scaling::Amax"
+                    .to_owned(),
+            ));
+        }
+        self.moved_to(rows)
+    }
+
+    /// The same, whatever becomes of earlier rows.
+    pub(crate) fn moved_to(self, rows: Rows) -> Result<Self> {
         let Layout {
             input,
             output,
@@ -73,6 +85,13 @@ impl Operation {
             .input_view(input.skipping(rows.input, columns))
             .output_view(output.skipping(rows.output, columns))
             .scale_layout(ScaleLayout::Rows(scales.skipping(first / block_rows, across))))
+    }
+
+    /// Whether it stores a scale that follows the data and serves every row.
+    fn rewrites_shared_scale(&self) -> bool {
+        let Verb::Quantize(scheme) = self.verb else { return false };
+        let is_shared = scheme.block.rows == Block::ALL || scheme.has_tensor_scale();
+        is_shared && matches!(scheme.scaling, Scaling::Dynamic | Scaling::Delayed)
     }
 
     /// The bytes of input, up to the end of its last row.

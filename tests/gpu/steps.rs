@@ -3,8 +3,8 @@
 use bytemuck::{bytes_of, cast_slice, pod_collect_to_vec};
 use narrowcast::wgsl::State;
 use narrowcast::{
-    Buffers, Cast, Device, Format, Gpu, Job, Operation, Rounding, Rows, Scales, Scaling, Scheme,
-    Shape, View, wgpu,
+    Block, Buffers, Cast, Device, Format, Gpu, Job, Operation, Rounding, Rows, Scales, Scaling,
+    Scheme, Shape, View, wgpu,
 };
 
 use crate::rig::{self, buffer, gpus, read, submit};
@@ -69,11 +69,9 @@ fn any_head_in_any_preset_is_appended_at_any_position_in_one_submission() {
         .filter(|&scheme| scheme != Scheme::FP8_BLOCK);
     for (scheme, head) in one_row_blocks.flat_map(|scheme| [64, 80, 128].map(|head| (scheme, head)))
     {
-        let (mut cache, operation) = Cache::new(
-            gpu,
-            scheme.scaling(if head == 80 { Scaling::Dynamic } else { Scaling::Amax(4.5) }),
-            head,
-        );
+        let shares_a_scale = scheme.has_tensor_scale() || scheme.block == Block::TENSOR;
+        let scaling = if shares_a_scale { Scaling::Amax(4.5) } else { Scaling::Dynamic };
+        let (mut cache, operation) = Cache::new(gpu, scheme.scaling(scaling), head);
         let mut prepared = gpu.prepare(operation, cache.slices()).unwrap();
         submit(gpu, |encoder| {
             // Rows are written out of order, and each has neighbours that must stay as they are.
@@ -94,7 +92,7 @@ fn rows_come_from_a_buffer_and_never_pass_the_end_of_a_slice() {
     for gpu in gpus() {
         for scheme in [
             Scheme::MXFP4,
-            Scheme::NVFP4,
+            Scheme::NVFP4.scaling(Scaling::Amax(4.5)),
             Scheme::FP8_ROW,
             Scheme::INT8_TENSOR.scaling(Scaling::Amax(2.0)),
         ] {
@@ -120,6 +118,18 @@ fn rows_come_from_a_buffer_and_never_pass_the_end_of_a_slice() {
                 cache.assert_right(&gpu, operation);
             }
         }
+    }
+}
+
+#[test]
+fn appending_never_replaces_a_scale_that_earlier_rows_use() {
+    let gpu = &gpus()[0];
+    for scheme in [Scheme::FP8_TENSOR, Scheme::NVFP4] {
+        let (cache, operation) = Cache::new(gpu, scheme, 64);
+        let mut prepared = gpu.prepare(operation, cache.slices()).unwrap();
+        prepared.set_rows(Rows { input: 3, output: 0, count: 2 }).unwrap();
+        let refusal = prepared.set_rows(Rows { input: 0, output: 2, count: 1 }).unwrap_err();
+        assert!(refusal.to_string().contains("Scaling::Amax"), "{refusal}");
     }
 }
 

@@ -124,7 +124,7 @@ fn execute(
     (cpu::execute(&mut Job { operation, input, output, scales, complex }), tensor_scale)
 }
 
-/// A vector that doubled would pass the bound on memory.
+/// Grows by no more than is asked, as a vector that doubled its room would pass the bound on memory.
 fn resize(bytes: &mut Vec<u8>, len: usize) {
     bytes.reserve_exact(len.saturating_sub(bytes.len()));
     bytes.resize(len, 0);
