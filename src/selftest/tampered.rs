@@ -179,12 +179,12 @@ fn prepare_tests_the_kernel_that_only_a_shorter_tensor_needs() {
 
 #[test]
 fn update_tests_a_new_kernel_and_keeps_the_old_operation_if_it_is_wrong() {
-    let gpu = tampered(|kernel, source| match kernel.output {
-        Format::FLOAT8_E4M3FN => wrong_about_three(kernel, source),
-        _ => source,
+    let gpu = tampered(|kernel, source| match source.contains("const OUTPUT_BITS = 8u") {
+        true => wrong_about_three(kernel, source),
+        false => source,
     });
     let to = |format| Operation::convert(Cast::to(format), Format::FLOAT32, 64);
-    let (right, wrong) = (to(Format::FLOAT8_E5M2), to(Format::FLOAT8_E4M3FN));
+    let (right, wrong) = (to(Format::FLOAT16), to(Format::FLOAT8_E4M3FN));
     let mut prepared = prepare(&gpu, right, false).unwrap();
     assert!(matches!(prepared.update(wrong), Err(Error::Mismatch { .. })));
     let updated = pollster::block_on(prepared.update_async(wrong));
