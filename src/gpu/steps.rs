@@ -162,7 +162,7 @@ impl Pool {
         Ok((
             self.pages.push_mut(Page {
                 buffer,
-                leases: vec![Weak::new(); slots],
+                leases: std::iter::repeat_with(Weak::new).take(slots).collect(),
                 bind_groups: HashMap::new(),
             }),
             0,
