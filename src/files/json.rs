@@ -15,14 +15,18 @@ use super::signature::{file_size, refuse_pointer};
 pub const MAX_TREE: u64 = 16 << 20;
 
 /// Python writes these bare, and Mamba's configs hold one. While parsed they are marked strings.
-const NON_FINITE: [&str; 3] = ["-Infinity", "Infinity", "NaN"];
+pub const NON_FINITE: [&str; 3] = ["-Infinity", "Infinity", "NaN"];
 
 fn marked(word: &str) -> String {
     format!(r#""\u0000{word}""#)
 }
 
-/// Parses the file at `path`, which may start with a byte order mark.
 pub fn read<T: DeserializeOwned>(path: &Path, limit: u64) -> Result<T> {
+    parse(path, &read_text(path, limit)?)
+}
+
+/// The text of the file at `path`, without any byte order mark.
+pub fn read_text(path: &Path, limit: u64) -> Result<String> {
     let size = file_size(path)?;
     if size > limit {
         return Err(Error::invalid(path, format!("it has {size} bytes, and the limit is {limit}")));
@@ -30,13 +34,18 @@ pub fn read<T: DeserializeOwned>(path: &Path, limit: u64) -> Result<T> {
     refuse_pointer(path)?;
     let mut text = String::new();
     File::open(path).and_then(|file| file.take(limit).read_to_string(&mut text)).reading(path)?;
-    let text = text.trim_start_matches('\u{FEFF}');
+    text.drain(..text.len() - text.trim_start_matches('\u{FEFF}').len());
+    Ok(text)
+}
+
+/// Parses the text of the file at `path`.
+pub fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
     serde_json::from_str(text)
         .or_else(|_| serde_json::from_str(&mark_non_finite(text)))
         .map_err(|error| Error::invalid(path, format!("invalid JSON: {error}")))
 }
 
-/// Parses JSON that is held in a header or an index.
+/// Parses JSON that is held in a header or a tensor.
 pub fn tree<T: DeserializeOwned>(text: &[u8]) -> Result<T, String> {
     match text.len() as u64 {
         size if size > MAX_TREE => Err(format!("it has {size} bytes, and the limit is {MAX_TREE}")),
@@ -65,12 +74,7 @@ pub const ONLY_STRING_KEYS: &str = "every key is a string";
 
 /// The text of a JSON file.
 pub fn pretty(value: &impl Serialize) -> String {
-    let mut text = serde_json::to_string_pretty(value).expect(ONLY_STRING_KEYS) + "\n";
-    // Only a value ends in one of these, so a key stays a string whatever it holds.
-    for (word, end) in NON_FINITE.iter().flat_map(|word| [(word, ","), (word, "\n")]) {
-        text = text.replace(&(marked(word) + end), &[word, end].concat());
-    }
-    text
+    serde_json::to_string_pretty(value).expect(ONLY_STRING_KEYS) + "\n"
 }
 
 /// An object that is written from an iterator, since a tree of its entries takes far more room.

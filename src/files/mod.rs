@@ -22,6 +22,7 @@ mod array;
 mod checkpoint;
 mod compare;
 mod destination;
+mod document;
 mod error;
 mod input;
 mod inspect;

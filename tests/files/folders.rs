@@ -193,6 +193,41 @@ fn a_wrong_index_is_refused() {
 }
 
 #[test]
+fn a_config_and_an_index_keep_their_order_and_their_spelling() {
+    let dir = saved(16, 2);
+    let kept = r#"
+    "z": [
+      1e-05,
+      1.0,
+      -0,
+      2.2250738585072011e-308,
+      123456789012345678901234567890,
+      Infinity,
+      "\u0000NaN",
+      [],
+      {}
+    ],
+    "a": "\u00e9 \\""#;
+    let config = format!("{{\n  \"dtype\": \"bfloat16\",\n  \"b\": {{{kept}\n  }}\n}}\n");
+    dir.write("in/config.json", &config);
+    let places = &dir.json(&format!("in/{INDEX}"))["weight_map"];
+    let index = format!("{{\"weight_map\": {places}, \"metadata\": {{{kept}}}}}");
+    dir.write(&format!("in/{INDEX}"), index);
+    dir.convert("in", "out", &to("fp16")).unwrap();
+    let text = |name: &str| String::from_utf8(dir.read(&format!("out/{name}"))).unwrap();
+    assert_eq!(text("config.json"), config.replace("bfloat16", "float16"));
+    let start = format!("{{\n  \"metadata\": {{{kept},\n    \"total_size\": ");
+    assert!(text(INDEX).starts_with(&start), "{}", text(INDEX));
+
+    let deep = "[".repeat(100_000) + &"]".repeat(100_000);
+    dir.write(
+        &format!("in/{INDEX}"),
+        format!("{{\"weight_map\": {places}, \"metadata\": {deep}}}"),
+    );
+    dir.refuses("in", "other", &to("fp16"), "nested deeper");
+}
+
+#[test]
 fn a_config_survives_as_python_and_windows_write_it() {
     let dir = saved(16, 1);
     let config = "\u{FEFF}{\r\n\"z\": [-Infinity, NaN, \"a \\\" NaN\", 0.30000000000000004],\r\n\

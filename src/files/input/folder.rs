@@ -2,7 +2,7 @@
 
 use std::{io, path::Path};
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::index::Index;
 use super::names::{CONFIG, INDEX, MODELOPT_CONFIG, is_adapter, is_weights};
@@ -10,6 +10,7 @@ use super::parts::visible_names;
 use super::shard::{Shard, open_file};
 use super::variants::{self, Choice};
 use crate::files::array::{Array, Kind, MAX_TENSORS};
+use crate::files::document::Members;
 use crate::files::error::{Context, Error, Result};
 use crate::files::json;
 
@@ -18,9 +19,11 @@ const WEIGHTS: &str = "model.safetensors";
 #[derive(Debug)]
 pub struct Folder {
     pub config: Option<Value>,
+    /// The same config as it is written, from which the output's is made.
+    pub written_config: Option<Members>,
     pub modelopt_config: Option<Value>,
     /// The index's file name, and its metadata.
-    pub index: Option<(String, Map<String, Value>)>,
+    pub index: Option<(String, Members)>,
     /// The file name of each shard.
     pub shards: Vec<String>,
     /// The variant that those names hold.
@@ -39,13 +42,9 @@ impl Folder {
     /// Opens the model, in `variant` if it has that one.
     pub fn open(path: &Path, variant: Option<&str>) -> Result<(Self, Vec<Shard>, Vec<Array>)> {
         let mut names = visible_names(path)?;
-        let config = |name: &str| match names.contains(name) {
-            true => {
-                json::read(&path.join(name), json::MAX_TREE).map(|map| Some(Value::Object(map)))
-            }
-            false => Ok(None),
-        };
-        let (config, modelopt_config) = (config(CONFIG)?, config(MODELOPT_CONFIG)?);
+        let read = |name: &str| names.contains(name).then(|| read_config(&path.join(name)));
+        let (config, written_config) = read(CONFIG).transpose()?.unzip();
+        let modelopt_config = read(MODELOPT_CONFIG).transpose()?.map(|(config, _)| config);
         // Where the config names the weights, transformers looks at no others.
         let named = config.as_ref().and_then(|config| config["transformers_weights"].as_str());
         if let Some(named) = named {
@@ -68,6 +67,7 @@ impl Folder {
         let variant = choice.variant.clone().filter(|_| named.is_none());
         let mut folder = Self {
             config,
+            written_config,
             modelopt_config,
             index: None,
             shards: Vec::new(),
@@ -126,6 +126,13 @@ impl Folder {
         self.index = Some((index_name, index.metadata.clone()));
         Ok(Some(index))
     }
+}
+
+/// A config, to look things up in and to write again.
+fn read_config(path: &Path) -> Result<(Value, Members)> {
+    let text = json::read_text(path, json::MAX_TREE)?;
+    let values = Value::Object(json::parse(path, &text)?);
+    Ok((values, Members::parse(&text).map_err(|why| Error::invalid(path, why))?))
 }
 
 /// Whether a file's name numbers it among several shards, as `model-00001-of-00002` does.

@@ -3,16 +3,15 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Component, Path};
 
-use serde_json::{Map, Value, value::RawValue};
-
 use super::names::CONFIG;
 use crate::files::array::{Array, Kind};
+use crate::files::document::Members;
 use crate::files::error::{Error, Result};
 use crate::files::json::{self, Entries};
 use crate::files::safetensors::MAX_HEADER;
 
 pub struct Index {
-    pub metadata: Map<String, Value>,
+    pub metadata: Members,
     /// Each shard's path from the folder, in order.
     pub shards: Vec<String>,
     /// Each tensor, and the number of its shard.
@@ -21,7 +20,6 @@ pub struct Index {
 
 #[derive(serde::Deserialize)]
 struct Text {
-    metadata: Option<Box<RawValue>>,
     weight_map: Entries<String>,
 }
 
@@ -31,7 +29,10 @@ impl Index {
     pub fn read(folder: &Path, name: &str, whole: Option<&str>) -> Result<Option<Self>> {
         let path = folder.join(name);
         let invalid = |problem: String| Error::invalid(&path, problem);
-        let Text { metadata, weight_map: Entries(entries) } = json::read(&path, MAX_HEADER)?;
+        let text = json::read_text(&path, MAX_HEADER)?;
+        let Text { weight_map: Entries(entries) } = json::parse(&path, &text)?;
+        let metadata = Members::parse_member(&text, "metadata");
+        drop(text);
         let shards: BTreeSet<_> = entries.iter().map(|(_, shard)| plain(shard)).collect();
         let shards: Vec<_> = shards.into_iter().map(str::to_owned).collect();
         if let Some(shard) = shards.iter().find(|shard| !stays_inside(shard)) {
@@ -63,7 +64,6 @@ impl Index {
         if shards.is_empty() {
             return Err(invalid("it lists no tensor".into()));
         }
-        let metadata = metadata.map_or(Ok(Map::new()), |text| json::tree(text.get().as_bytes()));
         let metadata = metadata.map_err(|why| invalid(format!("its metadata: {why}")))?;
         let number = |shard: &str| shards.partition_point(|other| other.as_str() < plain(shard));
         let places = entries.into_iter().map(|(tensor, shard)| (tensor, number(&shard))).collect();

@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 
-use serde_json::{Map, Value};
-
 use super::quantization;
 use super::step::{Action, Step};
 use crate::files::checkpoint::Checkpoint;
+use crate::files::document::{Members, Node};
 use crate::files::error::Result;
 use crate::spec::{Format, Scheme};
 
@@ -37,11 +36,11 @@ pub fn dense_format(input: &Checkpoint) -> Format {
 /// The input's config, changed to describe what `steps` write.
 pub fn updated(
     input: &Checkpoint,
-    config: &Value,
+    config: &Members,
     steps: &[Step<'_>],
     scheme: Option<Scheme>,
-) -> Result<Value> {
-    let mut config = config.as_object().cloned().unwrap_or_default();
+) -> Result<Members> {
+    let mut config = config.clone();
     // A cast to fp8 leaves the dtype alone: loaders widen the weights to it.
     let dtype = commonest(steps.iter().map(|step| (step.arrays[0].format, step.tensor.elements())));
     let casts_to = |format| {
@@ -49,24 +48,24 @@ pub fn updated(
     };
     let dtype = dtype.filter(|&format| casts_to(format));
     // Other libraries pass every key to a constructor, which fails on one that it does not know.
-    let takes_dtype = config.contains_key("model_type") && !config.contains_key("_class_name");
-    if takes_dtype && dtype.is_some() && !DTYPE_KEYS.iter().any(|key| config.contains_key(*key)) {
-        config.insert(DTYPE_KEYS[0].to_owned(), dense_format(input).to_string().into());
+    let takes_dtype = config.contains("model_type") && !config.contains("_class_name");
+    if takes_dtype && dtype.is_some() && !DTYPE_KEYS.iter().any(|key| config.contains(key)) {
+        config.set(DTYPE_KEYS[0], dense_format(input).to_string());
     }
     // By default diffusers loads its own parts in float32, and a text encoder in its config's
     // dtype. A pipeline runs only if they agree, so its parts load as they did before.
     make_dense(&mut config, dtype.filter(|_| !input.contents.is_pipeline));
     if let Some(scheme) = scheme {
-        config.insert("quantization_config".to_owned(), quantization::config(scheme, steps)?);
+        config.set("quantization_config", quantization::config(scheme, steps)?);
     }
-    Ok(config.into())
+    Ok(config)
 }
 
-fn make_dense(config: &mut Map<String, Value>, dtype: Option<Format>) {
-    config.retain(|key, _| key != "quantization_config" && key != "compression_config");
-    for (key, value) in config {
+fn make_dense(config: &mut Members, dtype: Option<Format>) {
+    config.0.retain(|(key, _)| key != "quantization_config" && key != "compression_config");
+    for (key, value) in &mut config.0 {
         match (value, dtype) {
-            (Value::Object(part), _) if key.ends_with("_config") => make_dense(part, dtype),
+            (Node::Object(part), _) if key.ends_with("_config") => make_dense(part, dtype),
             (value, Some(dtype)) if DTYPE_KEYS.contains(&key.as_str()) => {
                 *value = dtype.to_string().into()
             }

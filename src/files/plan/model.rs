@@ -3,8 +3,6 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use serde_json::{Map, Value};
-
 use super::options::Options;
 use super::step::{LeftOut, Step};
 use super::unscaled::CastGuard;
@@ -12,6 +10,7 @@ use super::{config, loaders};
 use crate::files::array::{Kind, Metadata};
 use crate::files::checkpoint::Checkpoint;
 use crate::files::destination::Destination;
+use crate::files::document::{Members, Node};
 use crate::files::error::{Error, Result};
 use crate::files::input::folder::Folder;
 use crate::files::input::names::{CONFIG, is_weights};
@@ -134,10 +133,10 @@ impl<'a> Plan<'a> {
                 self.add_shard(folder.output_name(name), start..end, &input.shards[file..=file])?;
             }
         }
-        if let Some(config) = &folder.config {
+        if let Some(config) = &folder.written_config {
             let scheme = self.steps.iter().find_map(Step::scheme);
             let config = config::updated(input, config, &self.steps, scheme)?;
-            self.texts.push((CONFIG.to_owned(), json::pretty(&config)));
+            self.texts.push((CONFIG.to_owned(), format!("{}\n", Node::Object(config))));
         }
         if let Some((name, metadata)) = &folder.index {
             self.texts.push((folder.output_name(name), self.index(metadata.clone())));
@@ -171,23 +170,17 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    fn index(&self, mut metadata: Map<String, Value>) -> String {
-        metadata.insert(
-            "total_size".to_owned(),
-            self.steps.iter().map(Step::bytes).sum::<u64>().into(),
-        );
+    fn index(&self, mut metadata: Members) -> String {
+        metadata.set("total_size", self.steps.iter().map(Step::bytes).sum::<u64>());
         let mut places = Vec::new();
         for shard in &self.shards {
             let arrays = self.steps[shard.steps.clone()].iter().flat_map(|step| &step.arrays);
             places.extend(arrays.map(|array| (&array.name, &shard.name)));
         }
         places.sort();
-        json::pretty(&NewIndex { metadata, weight_map: Object(places.iter().copied()) })
+        // A tree of the places would take far more room than their text.
+        let places = json::pretty(&Object(places.iter().copied())).trim_end().replace('\n', "\n  ");
+        let metadata = Node::Object(metadata);
+        format!("{{\n  \"metadata\": {metadata:2},\n  \"weight_map\": {places}\n}}\n")
     }
-}
-
-#[derive(serde::Serialize)]
-struct NewIndex<Places> {
-    metadata: Map<String, Value>,
-    weight_map: Places,
 }

@@ -1,10 +1,9 @@
 //! The `quantization_config` of a quantized model, as compressed-tensors reads it.
 
-use serde_json::{Value, json};
-
 use super::linear;
 use super::step::Step;
 use super::storage::{Storage, is_ragged};
+use crate::files::document::{Members, Node, members};
 use crate::files::error::Result;
 use crate::files::tensor::Tensor;
 use crate::spec::Scheme;
@@ -12,50 +11,53 @@ use crate::spec::Scheme;
 const BASE_PREFIXES: [&str; 3] = ["model.", "transformer.", "gpt_neox."];
 const HEAD: &str = "lm_head";
 
-fn floats(mut arguments: Value, bits: u32, dynamic: bool) -> Value {
-    arguments["type"] = "float".into();
-    arguments["num_bits"] = bits.into();
-    arguments["symmetric"] = true.into();
-    arguments["dynamic"] = dynamic.into();
-    arguments
+fn floats(mut arguments: Members, bits: u32, dynamic: bool) -> Node {
+    arguments.set("type", "float");
+    arguments.set("num_bits", bits);
+    arguments.set("symmetric", true);
+    arguments.set("dynamic", dynamic);
+    arguments.into()
 }
 
 /// The config for what `steps` write.
-pub fn config(scheme: Scheme, steps: &[Step<'_>]) -> Result<Value> {
+pub fn config(scheme: Scheme, steps: &[Step<'_>]) -> Result<Members> {
     let quantized = steps.iter().filter(|step| step.scheme().is_some());
-    let group = group(scheme, &quantized.map(|step| step.tensor).collect::<Vec<_>>())?;
-    Ok(json!({
+    let (format, group) = group(scheme, &quantized.map(|step| step.tensor).collect::<Vec<_>>())?;
+    Ok(members!({
         "quant_method": "compressed-tensors",
-        "format": group["format"],
+        "format": format,
         "quantization_status": "compressed",
-        "config_groups": { "group_0": group },
+        "config_groups": members!({ "group_0": group }),
         "ignore": ignored(steps),
-        "kv_cache_scheme": null,
+        "kv_cache_scheme": Node::null(),
     }))
 }
 
-/// The config group of `tensors`, which are stored in `scheme`.
-fn group(scheme: Scheme, tensors: &[&Tensor]) -> Result<Value> {
+/// The name of the format, and the config group, of `tensors`, which are stored in `scheme`.
+fn group(scheme: Scheme, tensors: &[&Tensor]) -> Result<(&'static str, Members)> {
     let storage = Storage::required(scheme)?;
     let (format, weights) = storage.describe(scheme.block);
     // Static activation scales would need calibration data, and fp4 activations cost accuracy.
     let activations = match storage {
-        Storage::Fp8Tensor | Storage::Fp8Row => Some(json!({ "strategy": "token" })),
+        Storage::Fp8Tensor | Storage::Fp8Row => Some(members!({ "strategy": "token" })),
         Storage::Fp8Block if !tensors.iter().any(|tensor| is_ragged(tensor, scheme)) => {
-            Some(json!({ "strategy": "group", "group_size": scheme.block.columns }))
+            Some(members!({ "strategy": "group", "group_size": scheme.block.columns }))
         }
         _ => None,
     };
     // vLLM's head is no `Linear`, so it is quantized only if it is named.
     let head =
         tensors.iter().find_map(|&tensor| linear::layer(tensor).filter(|&name| name == HEAD));
-    Ok(json!({
-        "targets": std::iter::once("Linear").chain(head).collect::<Vec<_>>(),
-        "format": format,
-        "weights": floats(weights, scheme.element.bits(), false),
-        "input_activations": activations.map(|activations| floats(activations, 8, true)),
-        "output_activations": null,
-    }))
+    Ok((
+        format,
+        members!({
+            "targets": std::iter::once("Linear").chain(head).collect::<Vec<_>>(),
+            "format": format,
+            "weights": floats(weights, scheme.element.bits(), false),
+            "input_activations": activations.map_or_else(Node::null, |activations| floats(activations, 8, true)),
+            "output_activations": Node::null(),
+        }),
+    ))
 }
 
 /// The layers that stay dense.

@@ -1,7 +1,6 @@
 //! The schemes that a model folder can be written in.
 
-use serde_json::{Value, json};
-
+use crate::files::document::{Members, members};
 use crate::files::error::{Error, Result};
 use crate::files::layouts::ours::stores_like;
 use crate::files::message::{Message, Setting, message};
@@ -65,14 +64,16 @@ impl Storage {
     }
 
     /// compressed-tensors' name for it, and its description of weights in such blocks.
-    pub fn describe(self, Block { rows, columns }: Block) -> (&'static str, Value) {
-        let grouped = |strategy, dtype| json!({ "strategy": strategy, "group_size": columns, "scale_dtype": dtype });
+    pub fn describe(self, Block { rows, columns }: Block) -> (&'static str, Members) {
+        let grouped = |strategy: &str, dtype: &str| members!({ "strategy": strategy, "group_size": columns, "scale_dtype": dtype });
         let float = "float-quantized";
         match self {
-            Fp8Tensor => (float, json!({ "strategy": "tensor" })),
-            Fp8Row => (float, json!({ "strategy": "channel" })),
-            Fp8Group => (float, json!({ "strategy": "group", "group_size": columns })),
-            Fp8Block => (float, json!({ "strategy": "block", "block_structure": [rows, columns] })),
+            Fp8Tensor => (float, members!({ "strategy": "tensor" })),
+            Fp8Row => (float, members!({ "strategy": "channel" })),
+            Fp8Group => (float, members!({ "strategy": "group", "group_size": columns })),
+            Fp8Block => {
+                (float, members!({ "strategy": "block", "block_structure": [rows, columns] }))
+            }
             Mxfp8 => ("mxfp8-quantized", grouped("group", "torch.uint8")),
             Mxfp4 => ("mxfp4-pack-quantized", grouped("group", "torch.uint8")),
             Nvfp4 => ("nvfp4-pack-quantized", grouped("tensor_group", "torch.float8_e4m3fn")),

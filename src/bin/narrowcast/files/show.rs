@@ -70,7 +70,19 @@ pub fn json(fields: &Value, tensors: impl Iterator<Item = Value>) -> io::Result<
     }
     write!(out, "  \"tensors\": [")?;
     for (at, tensor) in tensors.enumerate() {
-        write!(out, "{}\n    {}", if at == 0 { "" } else { "," }, escaped(&tensor))?;
+        // The keys are sorted, but a reader looks for the name first.
+        write!(
+            out,
+            "{}\n    {{\"name\":{}",
+            if at == 0 { "" } else { "," },
+            escaped(&tensor["name"])
+        )?;
+        for (key, value) in
+            tensor.as_object().into_iter().flatten().filter(|(key, _)| *key != "name")
+        {
+            write!(out, ",\"{key}\":{}", escaped(value))?;
+        }
+        write!(out, "}}")?;
     }
     writeln!(out, "\n  ]\n}}")?;
     out.flush()
