@@ -94,7 +94,7 @@ impl Answer {
 }
 
 /// Fails unless `adapter` found the expected amax for the elements from `index` on.
-#[cfg(feature = "gpu")]
+#[cfg(feature = "_gpu")]
 pub(crate) fn compare_amax(
     got: f32,
     expected: f32,

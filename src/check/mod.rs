@@ -6,7 +6,7 @@ mod inputs;
 mod level;
 
 pub(crate) use answer::Answer;
-#[cfg(feature = "gpu")]
+#[cfg(feature = "_gpu")]
 pub(crate) use answer::{STALE, compare_amax};
 pub use case::Case;
 pub(crate) use inputs::Dice;

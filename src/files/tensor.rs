@@ -49,7 +49,7 @@ impl Tensor {
 
     /// The name of its format or, if it is quantized, of its scheme.
     pub fn stored_as(&self) -> String {
-        self.scaled.as_ref().map_or_else(|| self.data.format.to_string(), |s| s.scheme.to_string())
+        self.scaled.as_ref().map_or_else(|| self.data.format.to_string(), |s| s.scheme.name())
     }
 
     /// Whether it is stored as codes and scales.

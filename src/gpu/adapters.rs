@@ -64,6 +64,11 @@ async fn try_open(adapter: &Adapter) -> Result<Gpu, String> {
     request(adapter, adapter.limits()).await.map_err(|error| format!("opening it failed: {error}"))
 }
 
+/// The program chooses wgpu's backends, and wgpu panics if it has chosen none.
+fn has_backend() -> bool {
+    !wgpu::Instance::enabled_backend_features().is_empty()
+}
+
 fn is_wanted(name: &str, wanted: &str) -> bool {
     name.to_lowercase().contains(&wanted.trim().to_lowercase())
 }
@@ -82,7 +87,10 @@ impl Search {
     async fn start(name: Option<&str>) -> (Self, Vec<Adapter>) {
         let descriptor = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
         let backends = descriptor.backends;
-        let mut adapters = wgpu::Instance::new(descriptor).enumerate_adapters(backends).await;
+        let mut adapters = match has_backend() {
+            true => wgpu::Instance::new(descriptor).enumerate_adapters(backends).await,
+            false => Vec::new(),
+        };
         adapters.sort_by_cached_key(rank);
         let wanted = name.map(str::to_owned).or_else(|| std::env::var("WGPU_ADAPTER_NAME").ok());
         let wanted = wanted.unwrap_or_default();
@@ -98,7 +106,9 @@ impl Search {
         let reason = |(info, why): &_| format!(". {} cannot be used: {why}", describe(info));
         let reasons: String = unusable.iter().map(reason).collect();
         let is_named = present.iter().any(|name| is_wanted(name, wanted));
-        Error::NoAdapter(if !is_named && !present.is_empty() {
+        Error::NoAdapter(if !has_backend() {
+            "wgpu was built with no backend; turn on one of its features, such as `vulkan`".into()
+        } else if !is_named && !present.is_empty() {
             format!("no adapter is named {wanted:?}; there are: {}", present.join("; "))
         } else if hardware_only && is_named {
             format!("no hardware GPU was found{reasons}")

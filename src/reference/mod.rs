@@ -15,7 +15,7 @@ pub(crate) use cast::encode;
 pub(crate) use exact::Exact;
 pub(crate) use scaled::divisor;
 pub(crate) use tensor::{execute, scales};
-#[cfg(feature = "gpu")]
+#[cfg(feature = "_gpu")]
 pub(crate) use undefined::guarded_async;
 pub use undefined::run;
 pub(crate) use undefined::{Executor, guarded};

@@ -33,7 +33,7 @@ pub(crate) fn guarded<'a>(
 /// [`guarded`], for work that waits.
 ///
 /// `work` hands the job back, as the future of an async closure that borrowed it could not be `Send`.
-#[cfg(feature = "gpu")]
+#[cfg(feature = "_gpu")]
 pub(crate) async fn guarded_async<'j, 'a, Work>(
     job: &'j mut Job<'a>,
     search: Executor,

@@ -66,7 +66,7 @@ impl Device {
     }
 
     /// The GPU that runs the jobs, if one does.
-    #[cfg(all(feature = "gpu", not(target_family = "wasm")))]
+    #[cfg(all(feature = "_gpu", not(target_family = "wasm")))]
     pub fn gpu(&self) -> Option<&Gpu> {
         self.working_gpu()
     }
@@ -110,7 +110,7 @@ impl Device {
     }
 }
 
-#[cfg(all(feature = "gpu", not(target_family = "wasm")))]
+#[cfg(all(feature = "_gpu", not(target_family = "wasm")))]
 mod backend {
     use super::Device;
     use crate::check::Check;
@@ -128,7 +128,7 @@ mod backend {
     }
 }
 
-#[cfg(not(all(feature = "gpu", not(target_family = "wasm"))))]
+#[cfg(not(all(feature = "_gpu", not(target_family = "wasm"))))]
 mod backend {
     use crate::check::Check;
     use crate::spec::{Error, Job, Losses, Result};

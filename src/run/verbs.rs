@@ -2,7 +2,8 @@
 
 use crate::cpu;
 use crate::spec::{
-    Cast, Element, Job, Losses, Quantized, Result, Scheme, Shape, Values, ValuesMut, zeroed,
+    Cast, Element, Format, Job, Losses, Quantized, Result, Scheme, Shape, Values, ValuesMut,
+    check_size, zeroed,
 };
 
 /// Defines each verb as a function, or as a method if given `self`, that hands its job to `$run`.
@@ -102,7 +103,19 @@ macro_rules! verbs {
 
 verbs!(cpu::run);
 
-#[cfg(all(feature = "gpu", not(target_family = "wasm")))]
+#[cfg(all(feature = "_gpu", not(target_family = "wasm")))]
 impl crate::gpu::Gpu {
     verbs!(Self::run, self);
+}
+
+impl<B: AsRef<[u8]>> Quantized<B> {
+    /// Each block's scale, row by row and exactly, whatever format it is stored in. NVFP4's are
+    /// still to be multiplied by [`tensor_scale`](Self::tensor_scale).
+    pub fn scales_to_f32(&self) -> Result<Vec<f32>> {
+        self.scheme.check()?;
+        let (format, bytes) = (self.scheme.scale.format(), self.scales.as_ref());
+        let len = self.scheme.scales_shape(self.shape).elements();
+        check_size("scales", bytes, format, len)?;
+        Ok(convert_to_vec(Cast::to(Format::FLOAT32), Values { format, bytes, len })?.0)
+    }
 }

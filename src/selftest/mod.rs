@@ -3,7 +3,7 @@
 mod random;
 mod run;
 mod suite;
-#[cfg(all(test, feature = "gpu"))]
+#[cfg(all(test, feature = "_gpu"))]
 mod tampered;
 
 pub use crate::check::Case;

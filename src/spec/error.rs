@@ -28,6 +28,10 @@ pub enum Error {
     #[error("invalid scheme: {0}")]
     InvalidScheme(String),
 
+    /// Text that is not in the form of an operation, or of one of its parts.
+    #[error("{0}")]
+    InvalidText(String),
+
     /// Text that is not a number, or a code that its format does not have.
     #[error("{0}")]
     InvalidNumber(String),

@@ -60,7 +60,7 @@ impl BlockGrid {
     }
 
     /// The grid of `len` elements that start a band.
-    #[cfg(feature = "gpu")]
+    #[cfg(feature = "_gpu")]
     pub fn of_stretch(self, len: u64) -> Self {
         match self.shape.rows {
             1 => Self { shape: Shape::new(1, len), ..self },

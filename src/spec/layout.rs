@@ -80,15 +80,22 @@ pub struct Rows {
     pub count: u64,
 }
 
+/// Where an operation's input, output and scales lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Layout {
+#[non_exhaustive]
+pub struct Layout {
+    /// The part of the input that is read.
     pub input: View,
+    /// The part of the output that is written.
     pub output: View,
+    /// How the scales are arranged.
     pub scales: ScaleLayout,
+    /// Which way round the output is.
     pub orientation: Orientation,
 }
 
 impl Layout {
+    /// Whole, dense and straight, as a new operation is.
     pub const PLAIN: Self = Self {
         input: View::DENSE,
         output: View::DENSE,
@@ -96,7 +103,7 @@ impl Layout {
         orientation: Orientation::Straight,
     };
 
-    pub const fn is_plain(self) -> bool {
+    pub(crate) const fn is_plain(self) -> bool {
         matches!(self, Self::PLAIN)
     }
 }

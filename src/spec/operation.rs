@@ -1,26 +1,31 @@
 //! What to do, apart from the memory to do it on.
 
-use std::fmt;
-
 use super::cast::Cast;
 use super::error::{Error, Result};
 use super::format::Format;
 use super::grid::BlockGrid;
-use super::layout::{Layout, Orientation};
+use super::layout::Layout;
 use super::scheme::Scheme;
 use super::shape::{Block, Shape};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Verb {
+/// What an [`Operation`] does. Each has a constructor of the same name there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Verb {
+    /// Converts each element.
     Convert(Cast),
+    /// Converts each element, and converts it back.
     RoundTrip(Cast),
+    /// Makes codes and scales.
     Quantize(Scheme),
+    /// Takes codes and scales back to values.
     Dequantize(Scheme),
+    /// Quantizes and dequantizes.
     FakeQuantize(Scheme),
 }
 
 /// A verb, with its formats and its size but no memory. It says what a GPU is to prepare, and how
-/// large the buffers must be.
+/// large the buffers must be. It prints whole, and parses back.
 ///
 /// ```
 /// use narrowcast::{Format, Operation, Scheme, Shape};
@@ -28,8 +33,9 @@ pub(crate) enum Verb {
 /// let operation = Operation::quantize(Scheme::MXFP4, Format::BFLOAT16, Shape::new(2, 64));
 /// assert_eq!(operation.input_bytes(), 256);
 /// assert_eq!((operation.output_bytes(), operation.scales_bytes()), (64, 4));
+/// assert_eq!(operation.to_string(), "quantize mxfp4 from=bfloat16 shape=2x64");
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Operation {
     pub(crate) verb: Verb,
     /// The output's format when dequantizing, and otherwise the input's.
@@ -44,7 +50,7 @@ pub struct Operation {
 }
 
 impl Operation {
-    const fn new(verb: Verb, values: Format, shape: Shape) -> Self {
+    pub(super) const fn new(verb: Verb, values: Format, shape: Shape) -> Self {
         Self { verb, values, shape, layout: Layout::PLAIN, is_plain: true, scales_offset: 0 }
     }
 
@@ -95,7 +101,28 @@ impl Operation {
         }
     }
 
-    pub(crate) const fn scheme(&self) -> Option<Scheme> {
+    /// What it does, with its cast or its scheme.
+    pub const fn verb(&self) -> Verb {
+        self.verb
+    }
+
+    /// The output's rows and columns. With both orientations, they are the straight one's.
+    pub const fn output_shape(&self) -> Shape {
+        self.shape
+    }
+
+    /// Its views, its scales' layout and its orientation.
+    pub const fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// Its cast, unless it has a scheme.
+    pub const fn cast(&self) -> Option<Cast> {
+        if let Verb::Convert(cast) | Verb::RoundTrip(cast) = self.verb { Some(cast) } else { None }
+    }
+
+    /// Its scheme, unless it has a cast.
+    pub const fn scheme(&self) -> Option<Scheme> {
         match self.verb {
             Verb::Convert(_) | Verb::RoundTrip(_) => None,
             Verb::Quantize(s) | Verb::Dequantize(s) | Verb::FakeQuantize(s) => Some(s),
@@ -189,39 +216,6 @@ impl Operation {
                 )))
             }
             Verb::Quantize(s) | Verb::Dequantize(s) | Verb::FakeQuantize(s) => s.check(),
-        }
-    }
-}
-
-impl fmt::Display for Operation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self { verb, values, .. }, shape) = (*self, self.input_shape());
-        match self.layout.orientation {
-            Orientation::Straight if self.is_plain() => {}
-            Orientation::Straight => f.write_str("in a view, ")?,
-            Orientation::Transposed => f.write_str("transposed, ")?,
-            Orientation::Both => f.write_str("in both orientations, ")?,
-        }
-        let back = if matches!(verb, Verb::RoundTrip(_) | Verb::FakeQuantize(_)) {
-            " and back"
-        } else {
-            ""
-        };
-        match verb {
-            Verb::Convert(cast) | Verb::RoundTrip(cast) => {
-                let Cast { format, rounding, .. } = cast;
-                write!(
-                    f,
-                    "{values} to {format}{back}, {rounding}, {}, {} elements",
-                    cast.policy(),
-                    shape.elements()
-                )
-            }
-            Verb::Quantize(scheme) | Verb::FakeQuantize(scheme) => {
-                let Scheme { rounding, scaling, .. } = scheme;
-                write!(f, "{values} to {scheme}{back}, {rounding}, {scaling:?}, shape {shape}")
-            }
-            Verb::Dequantize(scheme) => write!(f, "{scheme} to {values}, shape {shape}"),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Scaled quantization schemes: an element format, a block shape and a kind of scale.
 
-use std::{fmt, str::FromStr};
+use std::hash::{Hash, Hasher};
+use std::mem::{Discriminant, discriminant};
 
 use super::cast::{Cast, Overflow, Rounding};
 use super::error::{Error, Result};
@@ -10,8 +11,8 @@ use super::names::look_up;
 use super::scale::{MxRule, Scale, ScaleRecipe, ScaleRule};
 use super::shape::{Block, Shape};
 
-/// Where the scales come from when quantizing.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+/// Where the scales come from when quantizing. Two amaxes are equal if their bits are.
+#[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub enum Scaling {
     /// From the values being quantized.
@@ -28,19 +29,39 @@ pub enum Scaling {
     Supplied,
 }
 
+impl Scaling {
+    fn identity(&self) -> (Discriminant<Self>, u32) {
+        (discriminant(self), if let Self::Amax(amax) = self { amax.to_bits() } else { 0 })
+    }
+}
+
+impl PartialEq for Scaling {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Scaling {}
+
+impl Hash for Scaling {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}
+
 /// How to quantize a tensor: each block is divided by its scale, and cast to the element format.
 ///
-/// A scheme prints and parses as a preset's name, or as `ELEMENT/BLOCK/SCALE`.
+/// A scheme prints and parses as its [`name`](Self::name), and then any settings that are not the defaults.
 ///
 /// ```
 /// use narrowcast::{Block, Format, Scheme};
 ///
 /// let gradients = Scheme::FP8_GROUP.element(Format::FLOAT8_E5M2).block(Block::new(1, 64));
 /// assert_eq!(gradients, "e5m2/1x64/f32".parse()?);
-/// assert_eq!(Scheme::MXFP4, "mxfp4".parse()?);
+/// assert_eq!(Scheme::MXFP4.seed(7), "mxfp4 seed=7".parse()?);
 /// # Ok::<(), narrowcast::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Scheme {
     /// The format of the codes: a signed float of at most 8 bits, `int8` or `int4`.
@@ -206,22 +227,19 @@ impl Scheme {
         }
         Ok(())
     }
-}
 
-impl fmt::Display for Scheme {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let layout = Self::new(self.element, self.block, self.scale);
-        match Self::PRESETS.iter().find(|(_, preset)| *preset == layout) {
-            Some((name, _)) => f.pad(name),
-            None => f.pad(&format!("{}/{}/{}", self.element, self.block, self.scale)),
+    /// A preset's name, or `ELEMENT/BLOCK/SCALE`. It is all that a reader of the codes needs, so it
+    /// leaves out the scaling, the rounding and the seed.
+    pub fn name(self) -> String {
+        let stored = Self::new(self.element, self.block, self.scale);
+        match Self::PRESETS.iter().find(|(_, preset)| *preset == stored) {
+            Some((name, _)) => (*name).to_owned(),
+            None => format!("{}/{}/{}", self.element, self.block, self.scale),
         }
     }
-}
 
-impl FromStr for Scheme {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
+    /// The scheme of this [`name`](Self::name), which takes no settings.
+    pub fn from_name(text: &str) -> Result<Self> {
         if !text.contains('/') {
             return look_up("scheme", text, Self::PRESETS);
         }

@@ -36,6 +36,26 @@ impl Shape {
     }
 }
 
+/// The shape of a tensor with these axes, as in [`Shape::of`].
+impl From<&[usize]> for Shape {
+    fn from(axes: &[usize]) -> Self {
+        Self::of(&axes.iter().map(|&axis| axis as u64).collect::<Vec<_>>())
+    }
+}
+
+/// The shape of a tensor with these axes, as in [`Shape::of`].
+impl<const N: usize> From<[usize; N]> for Shape {
+    fn from(axes: [usize; N]) -> Self {
+        Self::of(&axes.map(|axis| axis as u64))
+    }
+}
+
+impl From<(usize, usize)> for Shape {
+    fn from((rows, columns): (usize, usize)) -> Self {
+        Self::new(rows as u64, columns as u64)
+    }
+}
+
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&format!("[{}, {}]", self.rows, self.columns))

@@ -10,8 +10,8 @@ use super::operation::Operation;
 use super::scheme::Scheme;
 use super::shape::Shape;
 
-/// A plain cast or a scaled scheme. It parses from the name of a format or of a scheme.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// A plain cast or a scaled scheme. It prints and parses as the bare name of a format or of a scheme.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
     /// Each element is converted alone.
     Cast(Cast),
@@ -53,7 +53,7 @@ impl FromStr for Target {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        match (name.parse::<Format>(), name.parse::<Scheme>()) {
+        match (name.parse::<Format>(), Scheme::from_name(name)) {
             (Ok(format), _) => Ok(Self::Cast(Cast::to(format))),
             (_, Ok(scheme)) => Ok(Self::Scheme(scheme)),
             (_, Err(error)) if name.contains('/') => Err(error),
@@ -70,7 +70,7 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Cast(cast) => cast.format.fmt(f),
-            Self::Scheme(scheme) => scheme.fmt(f),
+            Self::Scheme(scheme) => f.pad(&scheme.name()),
         }
     }
 }

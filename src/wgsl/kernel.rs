@@ -253,12 +253,12 @@ impl Kernel {
     }
 
     /// The binding of the uniform that says which rows to take, and its size.
-    #[cfg(feature = "gpu")]
+    #[cfg(feature = "_gpu")]
     pub(crate) const ROWS_BINDING: u32 = 6;
-    #[cfg(feature = "gpu")]
+    #[cfg(feature = "_gpu")]
     pub(crate) const ROWS_BYTES: u64 = 16;
 
-    #[cfg(feature = "gpu")]
+    #[cfg(feature = "_gpu")]
     pub(crate) fn reads_rows(&self) -> bool {
         self.reads_rows
     }

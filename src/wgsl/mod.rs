@@ -13,7 +13,7 @@ mod options;
 mod parameters;
 mod passes;
 mod plan;
-#[cfg(feature = "gpu")]
+#[cfg(feature = "_gpu")]
 mod probe;
 mod settings;
 mod state;
@@ -25,7 +25,7 @@ mod window;
 pub use dispatch::{Binding, Dispatch};
 pub use kernel::{Kernel, Role};
 pub use library::{format_constant, library, scheme_constant};
-#[cfg(feature = "gpu")]
+#[cfg(feature = "_gpu")]
 pub(crate) use options::Slices;
 pub use options::{Limits, Options};
 pub use plan::Plan;

@@ -94,7 +94,7 @@ impl Chooser {
     }
 
     /// Whether passes that were chosen for `earlier` serve this operation too, and about as well.
-    #[cfg(feature = "gpu")]
+    #[cfg(feature = "_gpu")]
     pub fn can_reuse(&self, earlier: &Operation, passes: &[Pass]) -> bool {
         let (now, base) = (&self.operation, &self.base);
         let is_alike = Work::of(earlier) == base.work

@@ -63,7 +63,7 @@ impl Plan {
     }
 
     /// A plan of `operation` with this one's kernels, which were chosen for `earlier`, if they suit it.
-    #[cfg(feature = "gpu")]
+    #[cfg(feature = "_gpu")]
     pub(crate) fn reused(
         &self,
         earlier: Operation,
@@ -80,13 +80,13 @@ impl Plan {
     }
 
     /// Its kernels, and those that a shorter tensor would need.
-    #[cfg(feature = "gpu")]
+    #[cfg(feature = "_gpu")]
     pub(crate) fn kernels_for_any_length(&self) -> impl Iterator<Item = Kernel> {
         self.passes.iter().flat_map(|pass| [Some(pass.kernel), pass.tail]).flatten()
     }
 
     /// Leaves the largest magnitude of `len` elements in the state, as the prologue's amax.
-    #[cfg(feature = "gpu")]
+    #[cfg(feature = "_gpu")]
     pub(crate) fn amax(format: crate::spec::Format, len: u64, limits: Limits) -> Result<Self> {
         use super::kernel::AmaxSource;
         use crate::spec::{Scheme, Shape};

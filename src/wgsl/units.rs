@@ -94,7 +94,7 @@ impl Geometry {
     }
 
     /// Whether `kernel`, which was chosen for another operation, is right for this one.
-    #[cfg(feature = "gpu")]
+    #[cfg(feature = "_gpu")]
     pub fn suits(&self, kernel: &Kernel) -> bool {
         let seen = Self::arranged(self.operation, kernel, kernel.arrangement);
         let edges = |side: Operation| match kernel.arrangement {

@@ -74,9 +74,8 @@ pub fn record<'a>(
     tensors: impl Iterator<Item = (&'a str, &'a [u64], Scheme)> + Clone,
 ) -> Option<(String, String)> {
     tensors.clone().next()?;
-    let entry = |(name, shape, scheme): (_, _, Scheme)| {
-        (name, Recorded { scheme: scheme.to_string(), shape })
-    };
+    let entry =
+        |(name, shape, scheme): (_, _, Scheme)| (name, Recorded { scheme: scheme.name(), shape });
     let record = Record { version: VERSION, tensors: Object(tensors.map(entry)) };
     Some((KEY.to_owned(), serde_json::to_string(&record).expect(ONLY_STRING_KEYS)))
 }
@@ -100,7 +99,8 @@ pub(super) fn bind(binder: &mut Binder<'_>) -> Result<bool> {
             serde_json::from_str(text).map_err(malformed)?;
         for (name, Recorded { scheme, shape: Axes(axes) }) in tensors.0 {
             if scheme != last.0 || scheme.is_empty() {
-                let parsed = scheme.parse().map_err(|e| binder.unknown(&format!("{name}: {e}")))?;
+                let parsed = Scheme::from_name(&scheme)
+                    .map_err(|e| binder.unknown(&format!("{name}: {e}")))?;
                 last = (scheme, parsed);
             }
             bind_one(binder, name, axes, last.1)?;

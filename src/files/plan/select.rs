@@ -34,9 +34,10 @@ pub fn select<'a>(
     let mut loadable = None;
     if let (Target::Scheme(scheme), false) = (options.target, options.fake_quant) {
         if output.is_array() {
+            let name = scheme.name();
             return Err(Error::refused(message![
                 format!(
-                    "an npy or raw file cannot hold the scales of {scheme}; write a \
+                    "an npy or raw file cannot hold the scales of {name}; write a \
                  .safetensors file, or use "
                 ),
                 Setting::FakeQuant

@@ -55,7 +55,7 @@ impl<'a> Step<'a> {
 
     /// The name of its format or scheme in the output.
     pub fn stored_as(&self) -> String {
-        self.scheme().map_or_else(|| self.arrays[0].format.to_string(), |scheme| scheme.to_string())
+        self.scheme().map_or_else(|| self.arrays[0].format.to_string(), Scheme::name)
     }
 
     /// The scheme that it is quantized or rounded to, if any.

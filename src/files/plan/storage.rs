@@ -39,10 +39,11 @@ impl Storage {
     /// The storage of `scheme`, which a model folder must have.
     pub fn required(scheme: Scheme) -> Result<Self> {
         Self::of(scheme).ok_or_else(|| {
+            let name = scheme.name();
             let known = Self::ALL.map(|storage| storage.scheme().to_string()).join(", ");
             Error::refused(message![
                 format!(
-                    "no loader takes a model folder in {scheme}; choose one of {known}, or \
+                    "no loader takes a model folder in {name}; choose one of {known}, or \
                  use "
                 ),
                 Setting::FakeQuant

@@ -8,6 +8,7 @@ use wgpu::WriteOnly;
 use super::chunks::{Chunk, Chunker};
 use crate::check::Answer;
 use crate::cpu;
+use crate::gpu::compat::copy_each;
 use crate::spec::{Job, Losses, Result, Scales, Values};
 
 /// A task's input is still in its core's cache when the CPU kernel follows the copy.
@@ -21,34 +22,13 @@ pub(super) fn copy_in(target: WriteOnly<'_, [u8]>, bytes: &[u8]) {
     if bytes.len() < MIN_TASKS * TASK_BYTES {
         return target.copy_from_slice(bytes);
     }
-    let tasks = bytes.chunks(TASK_BYTES).map(|part| (front(&mut target, part.len()), part));
-    tasks.par_bridge().for_each(|(mut target, part)| target.copy_from_slice(part));
-}
-
-/// Takes the first `len` bytes off `target`.
-fn front<'a>(target: &mut WriteOnly<'a, [u8]>, len: usize) -> WriteOnly<'a, [u8]> {
-    let first;
-    (first, *target) = std::mem::take(target).split_at(len);
-    first
+    copy_each(bytes.chunks(TASK_BYTES), |part| part, target).for_each(drop);
 }
 
 /// The tasks of a job, if it is large and each can be done with no knowledge of the others.
 pub(super) fn split(job: &Job<'_>, for_amax: bool) -> Option<Chunker> {
     let tasks = Chunker::new(job.operation, TASK_BYTES as u64);
     (tasks.count() >= MIN_TASKS as u64 && (for_amax || !tasks.needs_amax())).then_some(tasks)
-}
-
-/// Each task as a job that only reads, with its share of `target`.
-fn inputs<'a>(
-    job: &'a Job<'_>,
-    tasks: Chunker,
-    mut target: WriteOnly<'a, [u8]>,
-) -> impl Iterator<Item = (Chunk, Job<'a>, WriteOnly<'a, [u8]>)> + Send {
-    tasks.chunks().map(move |task| {
-        let reading = task.reading(job);
-        let target = front(&mut target, reading.source().len());
-        (task, reading, target)
-    })
 }
 
 /// The largest magnitude in the job's input.
@@ -62,11 +42,9 @@ pub(super) fn copy_in_for_amax(
     tasks: Chunker,
     target: WriteOnly<'_, [u8]>,
 ) -> Result<f32> {
-    let each = inputs(job, tasks, target).par_bridge().map(|(_, task, mut target)| {
-        target.copy_from_slice(task.source());
-        // NaN ranks highest as bits.
-        amax(&task).map(f32::to_bits)
-    });
+    let copied = copy_each(tasks.chunks().map(|task| task.reading(job)), Job::source, target);
+    // NaN ranks highest as bits.
+    let each = copied.map(|task| amax(&task).map(f32::to_bits));
     each.try_reduce(|| 0, |a, b| Ok(a.max(b))).map(f32::from_bits)
 }
 
@@ -91,15 +69,13 @@ pub(super) fn copy_in_and_repeat(
     resize(&mut answer.output, job.operation.output_bytes() as usize);
     resize(&mut answer.scales, tasks.chunks().map(|task| scales_len(&task)).sum());
     let (mut output, mut scales) = (&mut answer.output[..], &mut answer.scales[..]);
-    let with_room = inputs(job, tasks, target).map(|(task, reading, target)| {
+    let with_room = tasks.chunks().map(|task| {
         let room = "the tasks' sizes add up to the job's";
         let output = output.split_off_mut(..task.output_bytes().len()).expect(room);
-        (reading, target, output, scales.split_off_mut(..scales_len(&task)).expect(room))
+        (task.reading(job), output, scales.split_off_mut(..scales_len(&task)).expect(room))
     });
-    let each = with_room.par_bridge().map(|(task, mut target, output, scales)| {
-        target.copy_from_slice(task.source());
-        execute(&task, writes_scales, output, scales)
-    });
+    let each = copy_each(with_room, |(task, ..)| task.source(), target)
+        .map(|(task, output, scales)| execute(&task, writes_scales, output, scales));
     // Every task finds the same tensor scale.
     let total = each.reduce_with(|(a, tensor_scale), (b, _)| (a + b, tensor_scale));
     (answer.losses, answer.tensor_scale) = total.expect("even an empty job has a task");

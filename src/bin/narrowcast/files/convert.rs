@@ -56,7 +56,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<()> {
     let start = Instant::now();
     let mut options = Options::to(arguments.target.apply(arguments.to)?);
-    if let (Target::Scheme(scheme), Some(policy)) = (options.target, arguments.target.overflow)
+    if let (scheme @ Target::Scheme(_), Some(policy)) = (options.target, arguments.target.overflow)
         && !matches!(policy, Overflow::Clamp | Overflow::Saturate)
     {
         bail!(Usage(format!(
