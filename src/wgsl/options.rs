@@ -34,9 +34,9 @@ impl Default for Limits {
 /// `..Options::default()`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Options {
-    /// Adds what was lost to the counters of the [`State`].
+    /// Adds what was lost to the counters of the [`State`](super::State).
     pub count_losses: bool,
-    /// Leaves the input's largest magnitude in the [`State`]. Only for quantizing, where
+    /// Leaves the input's largest magnitude in the [`State`](super::State). Only for quantizing, where
     /// [`Scaling::Delayed`](crate::Scaling::Delayed) implies it.
     pub record_amax: bool,
     /// The output buffer starts out holding the input, and there is no other.
