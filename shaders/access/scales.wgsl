@@ -1,19 +1,18 @@
 // Reading and writing the blocks' scales. Small ones share words, and no other scale changes.
 
 #import access/parameters
-#import library/format
+#import access/scheme
+#import library/addressing
 
 const SCALE_BITS = $SCALE_BITS;
 const SCALES_PER_WORD = 32u / SCALE_BITS;
-const SCALE_MASK = 0xFFFFFFFFu >> (32u - SCALE_BITS);
 
 // The place, in scales, of the block with this row and column.
 fn scale_address(block: vec2<u32>) -> u32 {
 #if TILES_SCALES
-#import library/addressing
     return parameters.scales.x + nc_place_in_tiles(parameters.first_scale_row + block.x, block.y, parameters.scales.y);
 #else
-    return parameters.scales.x + block.x * parameters.scales.y + block.y;
+    return parameters.scales.x + nc_scale_address(block.x, block.y, parameters.scales.y);
 #end
 }
 
@@ -22,7 +21,7 @@ fn scale_address(block: vec2<u32>) -> u32 {
 
 fn load_scale(block: vec2<u32>) -> u32 {
     let address = scale_address(block);
-    return nc_shr(scales[address / SCALES_PER_WORD], address * SCALE_BITS) & SCALE_MASK;
+    return nc_unpack_scale(scales[nc_scale_word(address, SCHEME)], address, SCHEME);
 }
 #else
 @group(0) @binding(3) var<storage, read_write> scales: array<atomic<u32>>;
@@ -39,7 +38,7 @@ fn store_scale_bits(word: u32, bits: u32, mask: u32) {
 
 fn store_scale(block: vec2<u32>, scale: u32) {
     let address = scale_address(block);
-    store_scale_bits(address / SCALES_PER_WORD, nc_shl(scale, address * SCALE_BITS), nc_shl(SCALE_MASK, address * SCALE_BITS));
+    store_scale_bits(nc_scale_word(address, SCHEME), nc_pack_scale(scale, address, SCHEME), nc_scale_mask(address, SCHEME));
 }
 #end
 
@@ -59,8 +58,8 @@ fn store_team_scales(first_block: u32, count: u32, lane: u32, team: u32, leads_t
 #repeat SCALES_PER_WORD
         // Before the first block, this wraps around to a team that does not exist.
         let team$N = lane * SCALES_PER_WORD + $N - skipped;
-        let mask$N = nc_or_zero(SCALE_MASK << ($N * SCALE_BITS), team$N < count);
-        bits |= (team_scales[min(team$N, $TEAMS - 1u)] << ($N * SCALE_BITS)) & mask$N;
+        let mask$N = nc_or_zero(nc_scale_mask($N, SCHEME), team$N < count);
+        bits |= nc_pack_scale(team_scales[min(team$N, $TEAMS - 1u)], $N, SCHEME) & mask$N;
         mask |= mask$N;
 #end
         store_scale_bits(address / SCALES_PER_WORD + lane, bits, mask);

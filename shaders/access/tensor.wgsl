@@ -2,9 +2,7 @@
 
 #import access/parameters
 #import access/reduce
-#import library/quantize
-
-const SCHEME = $SCHEME;
+#import access/scheme
 
 struct Tensor {
     // The amax that was given, or that of the whole tensor. It is 0 where none is needed.

@@ -25,11 +25,10 @@ fn bound_on(words: array<u32, INPUT_WORDS>, scale: u32) -> u32 {
     // Codes need a full search only for a small target, and to tell an MX block of zeros.
     if QUANTIZES || VALUES.emax < 100 || (SCHEME.scale_storage == NC_STORAGE_E8M0 && scale == 0u) { return unit_amax(words); }
     if INPUT.specials == NC_SPECIALS_NONE { return INPUT.largest_value; }
-    if INPUT_BITS != 8u || INPUT.specials == NC_SPECIALS_FNUZ { return unit_amax(words); }
-    // In each byte, a magnitude above the largest carries into the top bit.
+    if !nc_specials_carry(INPUT) { return unit_amax(words); }
     var carries = 0u;
 #repeat INPUT_WORDS
-    carries |= (words[$N] & 0x7F7F7F7Fu) + (~INPUT.largest.x & 0x7Fu) * 0x01010101u;
+    carries |= nc_special_carries(words[$N], INPUT);
 #end
     return select(INPUT.largest_value, NC_F32_NAN, (carries & 0x80808080u) != 0u);
 }

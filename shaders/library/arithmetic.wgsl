@@ -48,14 +48,15 @@ fn nc_multiply(a: u32, b: u32) -> u32 {
     return select(magnitude | ((a ^ b) & NC_F32_SIGN), NC_F32_NAN, nan);
 }
 
-// a * b for magnitudes, where a is zero or normal with at most 8 significant bits, b is normal,
+// a * b for magnitudes, where a is zero or normal with at most 7 significant bits, b is normal,
 // and the product is zero or normal.
 fn nc_multiply_normal(a: u32, b: u32) -> u32 {
-    let product = (((a >> 16u) & 0x7Fu) | 0x80u) * ((b & 0x7FFFFFu) | 0x800000u);
-    let carry = product >> 31u;
-    let cut = 7u + carry;
-    let significand = nc_shr(product + 0x3Fu + (carry << 6u) + (nc_shr(product, cut) & 1u), cut);
-    let exponents = (a & NC_F32_INFINITY) + ((b & NC_F32_INFINITY) - 0x40000000u) + (carry << 23u);
+    let product = (((a >> 17u) & 0x3Fu) | 0x40u) * ((b & 0x7FFFFFu) | 0x800000u);
+    // This is the significand with 7 bits of fraction. The second is less just when the product
+    // reaches the next binade, and it carries into the exponent.
+    let fixed = min(2u * product, product + 0x40000000u);
+    let significand = (fixed + 0x3Fu + ((fixed >> 7u) & 1u)) >> 7u;
+    let exponents = (a & NC_F32_INFINITY) + ((b & NC_F32_INFINITY) - 0x40000000u);
     return nc_or_zero(exponents + significand, a != 0u);
 }
 

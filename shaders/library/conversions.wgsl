@@ -5,7 +5,7 @@
 #import library/dequantize_wide
 #import library/integer
 #import library/random
-#import library/fast
+#import library/words
 
 // The constant of a format of more than 32 bits has this type, so that it does not compile with a
 // function whose codes are one word. Any other format can be wrapped: `NcWideFormat(NC_FLOAT32)`.

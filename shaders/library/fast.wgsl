@@ -121,6 +121,16 @@ fn nc_element_magnitude(code: u32, element: NcFormat) -> u32 {
     return nc_float_magnitude(bitcast<i32>(nc_shl(code, 32u - element.bits)) >> ((32u - element.bits) & 31u));
 }
 
+// Whether `nc_special_carries` serves this element.
+fn nc_specials_carry(element: NcFormat) -> bool {
+    return (element.bits == 8u) & (element.specials != NC_SPECIALS_FNUZ);
+}
+
+// In each byte of the result, the top bit is set if that code's magnitude is above the largest.
+fn nc_special_carries(word: u32, element: NcFormat) -> u32 {
+    return (word & 0x7F7F7F7Fu) + (~element.largest.x & 0x7Fu) * 0x01010101u;
+}
+
 // Whether each product of `divisor` and an element under 2^(top + 2) is zero, or a normal f32 that
 // does not overflow `to`.
 fn nc_products_are_ordinary(divisor: u32, top: i32, element: NcFormat, to: NcFormat) -> bool {

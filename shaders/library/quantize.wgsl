@@ -55,8 +55,12 @@ fn nc_tensor_scale(amax: u32, scheme: NcScheme) -> u32 {
 fn nc_can_estimate(amax: u32, divisor: u32, element: NcFormat) -> bool {
     let least = nc_power_of_two(max(-102 - element.emin, -125));
     let divisor_fits = divisor - least <= nc_power_of_two(124 - max(element.emax, 0)) - least;
-    // Adding this multiplies by 2^96, so no quotient overflows.
-    return divisor_fits & (amax < min(divisor + 0x30000000u, NC_F32_INFINITY));
+    return divisor_fits & (amax < nc_estimate_limit(divisor));
+}
+
+// 2^96 times the divisor, or infinity. No quotient of a smaller magnitude overflows.
+fn nc_estimate_limit(divisor: u32) -> u32 {
+    return min(divisor + 0x30000000u, NC_F32_INFINITY);
 }
 
 fn nc_e4m3_scale(amax: u32, scheme: NcScheme, tensor_scale: u32) -> u32 {

@@ -31,3 +31,20 @@ fn nc_pair_of(index: vec2<u32>) -> vec2<u32> {
 fn nc_random(key: vec2<u32>, index: vec2<u32>) -> u32 {
     return nc_shr(nc_random_pair(key, nc_pair_of(index)), index.x << 4u) & 0xFFFFu;
 }
+
+fn nc_advance(index: vec2<u32>, count: u32) -> vec2<u32> {
+    return vec2(index.x + count, index.y + u32(index.x + count < count));
+}
+
+// The random bits of four elements from `index` on, two to a word.
+fn nc_random4(key: vec2<u32>, index: vec2<u32>) -> vec2<u32> {
+    let pair = nc_pair_of(index);
+    let even = vec2(nc_random_pair(key, pair), nc_random_pair(key, nc_advance(pair, 1u)));
+    if (index.x & 1u) == 0u { return even; }
+    return (even >> vec2(16u)) | (vec2(even.y, nc_random_pair(key, nc_advance(pair, 2u))) << vec2(16u));
+}
+
+// The same for eight elements.
+fn nc_random8(key: vec2<u32>, index: vec2<u32>) -> vec4<u32> {
+    return vec4(nc_random4(key, index), nc_random4(key, nc_advance(index, 4u)));
+}

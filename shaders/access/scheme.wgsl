@@ -1,0 +1,5 @@
+// The scheme of a kernel that quantizes, dequantizes or writes scales.
+
+#import library/quantize
+
+const SCHEME = $SCHEME;
