@@ -35,7 +35,7 @@ fn run(gpu: &Gpu, constants: &str, body: &str, codes: &[u64]) -> Vec<Outcome> {
     results.into_iter().map(|[code, lost]| (code, lost as u32)).collect()
 }
 
-fn unpack(format: Format, bytes: &[u8], len: u64) -> Vec<u64> {
+pub fn unpack(format: Format, bytes: &[u8], len: u64) -> Vec<u64> {
     let bit = |at: u64| u64::from(bytes[at as usize / 8] >> (at % 8) & 1);
     let width = u64::from(format.storage_bits());
     (0..len).map(|nth| (0..width).map(|at| bit(nth * width + at) << at).sum()).collect()

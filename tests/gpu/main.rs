@@ -9,6 +9,7 @@ mod common;
 mod faults;
 mod library;
 mod library_table;
+mod library_words;
 mod plans;
 mod resident;
 mod rig;

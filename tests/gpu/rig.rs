@@ -85,15 +85,27 @@ pub fn read(gpu: &Gpu, buffer: &wgpu::Buffer) -> Vec<u8> {
 
 /// Runs `source` as a user would: with an automatic layout, and each buffer bound from an offset to its end.
 pub fn dispatch(gpu: &Gpu, source: &str, bindings: &[(u32, &wgpu::Buffer, u64)], workgroups: u32) {
+    run_pipeline(gpu, &pipeline(gpu, source), bindings, workgroups);
+}
+
+pub fn pipeline(gpu: &Gpu, source: &str) -> wgpu::ComputePipeline {
     let (device, source) = (gpu.device(), wgpu::ShaderSource::Wgsl(source.into()));
-    let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+    device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
         label: None,
         layout: None,
         module: &device.create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source }),
         entry_point: None,
         compilation_options: Default::default(),
         cache: None,
-    });
+    })
+}
+
+pub fn run_pipeline(
+    gpu: &Gpu,
+    pipeline: &wgpu::ComputePipeline,
+    bindings: &[(u32, &wgpu::Buffer, u64)],
+    workgroups: u32,
+) {
     let entries: Vec<_> = bindings
         .iter()
         .map(|&(binding, buffer, offset)| wgpu::BindGroupEntry {
@@ -106,14 +118,14 @@ pub fn dispatch(gpu: &Gpu, source: &str, bindings: &[(u32, &wgpu::Buffer, u64)],
         })
         .collect();
     let layout = &pipeline.get_bind_group_layout(0);
-    let group = device.create_bind_group(&wgpu::BindGroupDescriptor {
+    let group = gpu.device().create_bind_group(&wgpu::BindGroupDescriptor {
         label: None,
         layout,
         entries: &entries,
     });
     submit(gpu, |encoder| {
         let mut pass = encoder.begin_compute_pass(&Default::default());
-        pass.set_pipeline(&pipeline);
+        pass.set_pipeline(pipeline);
         pass.set_bind_group(0, &group, &[]);
         pass.dispatch_workgroups(workgroups, 1, 1);
     });
