@@ -1,6 +1,8 @@
 //! The little that the examples need of an engine: a device, buffers and its own kernels.
 #![allow(dead_code)]
 
+use std::fmt::Debug;
+
 use narrowcast::wgpu::{self, BufferUsages, util::DeviceExt};
 
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -22,8 +24,8 @@ impl Engine {
     }
 
     pub fn upload(&self, values: &[impl bytemuck::Pod]) -> wgpu::Buffer {
-        let (contents, usage) =
-            (bytemuck::cast_slice(values), BufferUsages::STORAGE | BufferUsages::COPY_SRC);
+        let contents = bytemuck::cast_slice(values);
+        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
         self.device.create_buffer_init(&wgpu::util::BufferInitDescriptor {
             label: None,
             contents,
@@ -50,6 +52,13 @@ impl Engine {
         let mut encoder = self.device.create_command_encoder(&Default::default());
         record(&mut encoder);
         self.queue.submit([encoder.finish()]);
+    }
+
+    /// Runs a kernel once, in a submission of its own.
+    pub fn run(&self, kernel: &Kernel, workgroups: u32) {
+        self.submit(|encoder| {
+            kernel.record_in(&mut encoder.begin_compute_pass(&Default::default()), workgroups)
+        });
     }
 
     pub fn kernel(&self, source: &str, buffers: &[&wgpu::Buffer]) -> Kernel {
@@ -84,6 +93,34 @@ impl Kernel {
         pass.set_pipeline(&self.0);
         pass.set_bind_group(0, &self.1, &[]);
         pass.dispatch_workgroups(workgroups, 1, 1);
+    }
+}
+
+/// Fails at the first item in which the GPU's result is not the CPU's.
+pub fn compare<T: PartialEq + Debug>(what: &str, gpu: &[T], cpu: &[T]) -> Result<()> {
+    compare_by(what, gpu, cpu, T::eq)
+}
+
+/// The same for float arithmetic, whose last bits differ from one device to the next.
+pub fn compare_within(tolerance: f32, what: &str, gpu: &[f32], cpu: &[f32]) -> Result<()> {
+    compare_by(what, gpu, cpu, |a, b| (a - b).abs() <= tolerance)
+}
+
+fn compare_by<T: Debug>(
+    what: &str,
+    gpu: &[T],
+    cpu: &[T],
+    agree: impl Fn(&T, &T) -> bool,
+) -> Result<()> {
+    let differs = |&nth: &usize| !gpu.get(nth).zip(cpu.get(nth)).is_some_and(|(a, b)| agree(a, b));
+    match (0..gpu.len().max(cpu.len())).find(differs) {
+        Some(nth) => Err(format!(
+            "{what} differ at {nth}: {:?} on the GPU, {:?} on the CPU",
+            gpu.get(nth),
+            cpu.get(nth)
+        )
+        .into()),
+        None => Ok(()),
     }
 }
 
