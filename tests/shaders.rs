@@ -201,6 +201,18 @@ fn the_library_is_portable_prefixed_and_binds_nothing() {
 }
 
 #[test]
+fn the_library_has_what_its_manual_names_and_compiles_its_examples() {
+    let (manual, library) = (include_str!("../docs/wgsl.md"), wgsl::library());
+    for example in manual.split("```wgsl").skip(1) {
+        compile(&(example.split_once("```").unwrap().0.to_owned() + &library));
+    }
+    let words = manual.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    for name in words.filter(|word| word.starts_with("nc_") && *word != "nc_") {
+        assert!(library.contains(&format!("fn {name}(")), "{name}");
+    }
+}
+
+#[test]
 fn the_checks_catch_what_they_look_for() {
     let (module, info) = compile(
         "fn shifts(a: u32) -> u32 { return select(a, a << a, a < 32u); }
