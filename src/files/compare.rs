@@ -6,6 +6,7 @@ use super::array::Kind;
 use super::checkpoint::Checkpoint;
 use super::error::{Error, Result};
 use super::message::{Message, Setting, message};
+use super::norms::Norms;
 use super::plan::options::Patterns;
 use super::stream::pipeline::{Pipeline, Progress};
 use super::stream::slabs::Slab;
@@ -26,20 +27,18 @@ pub struct Difference {
     pub non_finite: u64,
     /// The largest absolute error.
     pub largest: f64,
-    /// The roots of the sums of squares, as the sums themselves can leave float64's range.
-    error_norm: f64,
-    original_norm: f64,
+    pub(super) norms: Norms,
 }
 
 impl Difference {
     /// The root of the mean squared error.
     pub fn rms(&self) -> f64 {
-        self.error_norm / (self.values.max(1) as f64).sqrt()
+        self.norms.error / (self.values.max(1) as f64).sqrt()
     }
 
     /// The RMS error over the RMS of the originals.
     pub fn relative_rms(&self) -> f64 {
-        if self.error_norm == 0.0 { 0.0 } else { self.error_norm / self.original_norm }
+        self.norms.relative_rms()
     }
 
     pub(super) fn between(originals: &[f64], others: &[f64]) -> Self {
@@ -67,8 +66,10 @@ impl Difference {
             differing,
             non_finite,
             largest,
-            error_norm: if largest == 0.0 { 0.0 } else { norm(error.iter().sum(), gaps) },
-            original_norm: norm(original.iter().sum(), finite.map(|(&a, _)| a)),
+            norms: Norms {
+                error: if largest == 0.0 { 0.0 } else { norm(error.iter().sum(), gaps) },
+                original: norm(original.iter().sum(), finite.map(|(&a, _)| a)),
+            },
         }
     }
 }
@@ -87,8 +88,7 @@ impl std::ops::AddAssign for Difference {
         self.differing += other.differing;
         self.non_finite += other.non_finite;
         self.largest = self.largest.max(other.largest);
-        self.error_norm = self.error_norm.hypot(other.error_norm);
-        self.original_norm = self.original_norm.hypot(other.original_norm);
+        self.norms += other.norms;
     }
 }
 

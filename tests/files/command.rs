@@ -200,6 +200,14 @@ fn the_gpu_writes_the_same_bytes_as_the_cpu() {
             )
         });
         assert_ne!(gpu["device"], cpu["device"]);
+        // A GPU's slabs are larger, so the error's terms are added in another order.
+        let [gpu, cpu] = [gpu, cpu].map(|mut report| {
+            for tensor in report["tensors"].as_array_mut().unwrap() {
+                let error = &mut tensor["relative_rms_error"];
+                *error = json!(error.as_f64().map(|error| error as f32));
+            }
+            report
+        });
         assert_eq!(gpu["tensors"], cpu["tensors"], "{options}");
         assert!(
             dir.snapshot(&format!("{output}-gpu")) == dir.snapshot(&format!("{output}-cpu")),
@@ -367,4 +375,20 @@ fn the_command_spells_options_as_flags_and_leaves_names_alone() {
     ] {
         fails(command(&dir, &format!("convert {words}")), status, reason);
     }
+}
+
+#[test]
+fn the_summary_of_a_scheme_ranks_tensors_by_their_error() {
+    let dir = Scratch::new();
+    // Under a scale of 1, e4m3fn rounds 17 to 16 and 100 to 96.
+    let [a, b] = [17.0, 100.0].map(|value| f32s(&[1, 2], &[448.0, value]));
+    dir.save("in.safetensors", &named([("a.weight", a), ("b.weight", b)]));
+    let line = "convert in.safetensors out.safetensors --to fp8-row --force";
+    let summary = succeeds(&dir, line);
+    assert_says(&summary, "to fp8-row, with a relative error of 0.6426%");
+    let words: Vec<_> = summary.split_whitespace().collect();
+    assert!(words.ends_with(&["b.weight", "0.8714%", "a.weight", "0.2231%"]), "{summary}");
+    assert!(!summary.contains("zero"), "{summary}");
+    let error = parsed(&dir, line)["tensors"][1]["relative_rms_error"].as_f64().unwrap();
+    assert!((error - 4.0 / 448f64.hypot(100.0)).abs() < 1e-15);
 }

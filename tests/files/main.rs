@@ -5,6 +5,7 @@ mod arrays;
 #[cfg(feature = "cli")]
 mod command;
 mod damage;
+mod errors;
 mod folders;
 mod fuzz;
 mod inputs;

@@ -94,7 +94,7 @@ fn an_interrupted_folder_resumes_only_from_the_same_input_and_options() {
     let resumed = |options: &str| {
         let fresh = dir.convert("in", "fresh", &to(options)).unwrap();
         let report = dir.convert("in", "out", &to(options)).unwrap();
-        assert_eq!(report.losses, fresh.losses);
+        assert_eq!((&report.losses, &report.errors), (&fresh.losses, &fresh.errors));
         assert_eq!(dir.snapshot("out"), dir.snapshot("fresh"));
         ["out", "fresh"].iter().for_each(|name| fs::remove_dir_all(dir.path(name)).unwrap());
         assert_eq!(dir.list(""), ["in"]);

@@ -17,13 +17,14 @@ use super::input::names::is_weights;
 use super::input::shard::stamp;
 use super::json;
 use super::manifest::{self, Checksum, MANIFEST, Manifest};
+use super::norms::Norms;
 use super::plan::model::Plan;
 use super::plan::options::Options;
 use super::plan::step::Step;
 use super::stream::pipeline::{Pipeline, Progress};
 use crate::run::Device;
 use crate::spec::Losses;
-use shard::Converter;
+use shard::{Converter, Measures};
 use staging::{Staging, sync_folder, write_synced};
 
 /// What a conversion did.
@@ -32,6 +33,9 @@ use staging::{Staging, sync_folder, write_synced};
 pub struct Report {
     /// What each of the plan's [`steps`](Plan::steps) lost.
     pub losses: Vec<Losses>,
+    /// The error of each step's values, as [`compare`](super::compare) would find it. A copy has
+    /// none, and nor has a cast between real and complex numbers.
+    pub errors: Vec<Option<Norms>>,
     /// How many shards an interrupted run had already finished.
     pub resumed_shards: usize,
 }
@@ -40,6 +44,18 @@ impl Report {
     /// What all the tensors lost.
     pub fn total(&self) -> Losses {
         self.losses.iter().copied().sum()
+    }
+
+    /// The relative RMS error of all the converted tensors together.
+    pub fn relative_rms(&self) -> f64 {
+        self.errors.iter().flatten().copied().sum::<Norms>().relative_rms()
+    }
+
+    fn add(&mut self, steps: &[Step<'_>], measures: Vec<Measures>) {
+        for (step, (lost, error)) in steps.iter().zip(measures) {
+            self.losses.push(lost);
+            self.errors.push(step.is_measured().then_some(error));
+        }
     }
 }
 
@@ -104,13 +120,15 @@ impl Plan<'_> {
         for (place, plan) in self.models() {
             let mut converter = Converter::new(plan, Pipeline::new(plan.input, device, progress));
             if self.destination.kind != Kind::Folder {
-                return Ok(Report { losses: converter.write(&plan.shards[0], &root)?.0, ..report });
+                report.add(&plan.steps, converter.write(&plan.shards[0], &root)?.0);
+                return Ok(report);
             }
             for shard in &plan.shards {
                 let (number, name) = (manifest.files.len(), place.join(&shard.name));
                 let path = root.join(&name);
                 path.parent().map_or(Ok(()), fs::create_dir_all).writing(shown)?;
-                let (losses, checksum) = match staging.finished(number, &path, shard.steps.len()) {
+                let (measures, checksum) = match staging.finished(number, &path, shard.steps.len())
+                {
                     Some(finished) => {
                         progress.advance(elements(&plan.steps[shard.steps.clone()]));
                         report.resumed_shards += 1;
@@ -118,13 +136,13 @@ impl Plan<'_> {
                     }
                     None => {
                         let written = converter.write(shard, &path).map_err(|e| e.in_part(place));
-                        let (losses, checksum) =
+                        let (measures, checksum) =
                             written.inspect_err(|_| drop(fs::remove_file(&path)))?;
-                        staging.finish(number, &path, &losses, checksum)?;
-                        (losses, checksum)
+                        staging.finish(number, &path, &measures, checksum)?;
+                        (measures, checksum)
                     }
                 };
-                report.losses.extend(losses);
+                report.add(&plan.steps[shard.steps.clone()], measures);
                 manifest.files.insert(manifest::key(&name), checksum);
             }
         }

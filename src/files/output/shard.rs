@@ -7,6 +7,7 @@ use super::writer::{OutputFile, Writer};
 use crate::files::error::{Context, Error, Result};
 use crate::files::manifest::Checksum;
 use crate::files::message::{Message, Setting, message};
+use crate::files::norms::Norms;
 use crate::files::plan::linear::fused_group;
 use crate::files::plan::model::{OutputShard, Plan};
 use crate::files::plan::step::{Action, Adjustment, Step};
@@ -24,6 +25,9 @@ pub struct Converter<'a> {
     /// The tensors that share a tensor's scale, and their maximum once it is known.
     groups: HashMap<(&'a str, usize), Group<'a>>,
 }
+
+/// What a tensor or a slab lost, and its error.
+pub type Measures = (Losses, Norms);
 
 type Group<'a> = (Vec<&'a Step<'a>>, Option<f32>);
 
@@ -49,7 +53,7 @@ impl<'a> Converter<'a> {
     }
 
     /// Writes `shard` through to the disk at `path`, and returns what each tensor lost.
-    pub fn write(&mut self, shard: &OutputShard, path: &Path) -> Result<(Vec<Losses>, Checksum)> {
+    pub fn write(&mut self, shard: &OutputShard, path: &Path) -> Result<(Vec<Measures>, Checksum)> {
         let (plan, pipeline) = (self.plan, self.pipeline);
         let (steps, shown) = (&plan.steps[shard.steps.clone()], &plan.destination.shown);
         let file = OutputFile::create(path, &shard.header, shard.size).writing(shown)?;
@@ -62,22 +66,31 @@ impl<'a> Converter<'a> {
         });
         let state = || Ok((pipeline.worker(), file.writer().writing(shown)?));
         let work = |(worker, writer): &mut (Worker<'_>, Writer<'_>), batch: Vec<(usize, Slab)>| {
-            let mut losses = Vec::with_capacity(batch.len());
+            let mut found = Vec::with_capacity(batch.len());
             for &(at, slab) in &batch {
-                losses.push((at, transform(worker, &steps[at], slab, &maxima[at])?));
-                store(worker, writer, &steps[at], slab).writing(shown)?;
+                let step = &steps[at];
+                let lost = transform(worker, step, slab, &maxima[at])?;
+                store(worker, writer, step, slab).writing(shown)?;
+                let error = step.is_measured().then(|| worker.error(step.scheme().is_some()));
+                let error = error.transpose().map_err(|error| explain(step, error))?;
+                found.push((at, lost, error.unwrap_or_default()));
             }
             writer.flush().writing(shown)?;
             pipeline.progress.advance(batch.iter().map(|(_, slab)| slab.len()).sum());
-            Ok(losses)
+            Ok(found)
         };
-        let mut losses = vec![Losses::default(); steps.len()];
-        let collect = |batch: Vec<_>| batch.into_iter().for_each(|(at, lost)| losses[at] += lost);
+        let mut measures = vec![Measures::default(); steps.len()];
+        let collect = |batch: Vec<(usize, Losses, Norms)>| {
+            for (at, lost, error) in batch {
+                measures[at].0 += lost;
+                measures[at].1 += error;
+            }
+        };
         pipeline.run(pipeline.batches(slabs), state, work, collect)?;
-        for (step, &lost) in steps.iter().zip(&losses) {
+        for (step, &(lost, _)) in steps.iter().zip(&measures) {
             plan.cast_guard().check_erasure(pipeline, step, lost)?;
         }
-        Ok((losses, file.finish().writing(shown)?))
+        Ok((measures, file.finish().writing(shown)?))
     }
 
     /// Each step's maxima. A fused group may reach into other shards.
@@ -139,6 +152,9 @@ fn transform(
         return Ok(Losses::default());
     }
     let read = worker.load(tensor, slab)?;
+    if step.is_measured() {
+        worker.keep_originals();
+    }
     let policy = match step.action {
         Action::Cast(cast) | Action::Round(Target::Cast(cast), _) => cast.overflow,
         _ => None,

@@ -5,12 +5,14 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::privacy;
+use super::shard::Measures;
 use crate::files::array::Kind;
 use crate::files::destination::{Destination, names_in};
 use crate::files::error::{Context, Error, Result};
 use crate::files::input::names::is_weights;
 use crate::files::input::shard::stamp;
 use crate::files::manifest::{Checksum, MANIFEST};
+use crate::files::norms::Norms;
 use crate::spec::Losses;
 
 const LOCK: &str = "narrowcast.lock";
@@ -20,7 +22,8 @@ const NEW: &str = "new";
 const OLD: &str = "old";
 
 /// Proof that a shard is finished: its stamp then, its checksum, and what each of its tensors lost.
-type Receipt = (String, Checksum, Vec<[u64; 3]>);
+/// Norms are kept as their bits, since decimals may not parse back exactly.
+type Receipt = (String, Checksum, Vec<[u64; 5]>);
 
 pub struct Staging<'a> {
     destination: &'a Destination,
@@ -123,24 +126,22 @@ impl<'a> Staging<'a> {
         Ok(())
     }
 
-    /// The losses and checksum of shard `number`, if an earlier run finished it and it is intact.
+    /// The measures and checksum of shard `number`, if an earlier run finished it and it is intact.
     pub fn finished(
         &mut self,
         number: usize,
         shard: &Path,
         tensors: usize,
-    ) -> Option<(Vec<Losses>, Checksum)> {
+    ) -> Option<(Vec<Measures>, Checksum)> {
         let text = fs::read(self.file(&number.to_string())).ok()?;
         let (then, checksum, counts): Receipt = serde_json::from_slice(&text).ok()?;
         (then == stamp(shard).ok()? && counts.len() == tensors).then_some(())?;
         self.resumable = true;
-        let losses = |[overflowed, became_zero, nan]: [u64; 3]| Losses {
-            overflowed,
-            became_zero,
-            nan,
-            undefined: 0,
+        let measures = |[overflowed, became_zero, nan, error, original]: [u64; 5]| {
+            let [error, original] = [error, original].map(f64::from_bits);
+            (Losses { overflowed, became_zero, nan, undefined: 0 }, Norms { error, original })
         };
-        Some((counts.into_iter().map(losses).collect(), checksum))
+        Some((counts.into_iter().map(measures).collect(), checksum))
     }
 
     /// Records that shard `number` is on the disk. A receipt cut short by a crash does not parse.
@@ -148,11 +149,13 @@ impl<'a> Staging<'a> {
         &mut self,
         number: usize,
         shard: &Path,
-        losses: &[Losses],
+        measures: &[Measures],
         checksum: Checksum,
     ) -> Result<()> {
-        let counts = losses.iter().map(|l| [l.overflowed, l.became_zero, l.nan]).collect();
-        let receipt: Receipt = (stamp(shard)?, checksum, counts);
+        let words = |(lost, Norms { error, original }): &Measures| {
+            [lost.overflowed, lost.became_zero, lost.nan, error.to_bits(), original.to_bits()]
+        };
+        let receipt: Receipt = (stamp(shard)?, checksum, measures.iter().map(words).collect());
         let text = serde_json::to_vec(&receipt).map_err(io::Error::from);
         text.and_then(|text| fs::write(self.file(&number.to_string()), text))
             .writing(&self.destination.shown)?;

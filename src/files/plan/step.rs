@@ -58,6 +58,15 @@ impl<'a> Step<'a> {
         self.scheme().map_or_else(|| self.arrays[0].format.to_string(), Scheme::name)
     }
 
+    /// Whether it has an error to measure. Complex numbers cannot be compared with real ones.
+    pub(crate) fn is_measured(&self) -> bool {
+        match self.action {
+            Action::Copy => false,
+            Action::Cast(cast) => cast.format.is_complex() == self.tensor.format().is_complex(),
+            _ => true,
+        }
+    }
+
     /// The scheme that it is quantized or rounded to, if any.
     pub(crate) fn scaled_by(&self) -> Option<Scheme> {
         match self.action {

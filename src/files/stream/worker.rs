@@ -1,11 +1,13 @@
 //! One thread's work on a slab: reading its values, and casting or quantizing them.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use super::slabs::Slab;
 use crate::files::checkpoint::Checkpoint;
 use crate::files::error::{Error, Result};
 use crate::files::input::reader::{Reader, transpose};
+use crate::files::norms::Norms;
 use crate::files::tensor::{ScaledCodes, Tensor};
 use crate::run::Device;
 use crate::spec::{
@@ -57,6 +59,8 @@ pub struct Worker<'a> {
     pub values: ValueBuffer,
     pub quantized: Quantized,
     spare: ValueBuffer,
+    /// The values that [`error`](Self::error) measures against.
+    originals: ValueBuffer,
     /// The codes and scales being dequantized.
     codes: Vec<u8>,
     stored_scales: Vec<u8>,
@@ -72,6 +76,7 @@ impl<'a> Worker<'a> {
             values: ValueBuffer::new(),
             quantized: Quantized { scheme, shape, codes, scales, tensor_scale: 1.0 },
             spare: ValueBuffer::new(),
+            originals: ValueBuffer::new(),
             codes: Vec::new(),
             stored_scales: Vec::new(),
             scales: Vec::new(),
@@ -282,6 +287,25 @@ impl<'a> Worker<'a> {
         )
     }
 
+    /// Keeps a copy of the values, before they are converted.
+    pub fn keep_originals(&mut self) {
+        let ValueBuffer { format, len, bytes } = &self.values;
+        (self.originals.format, self.originals.len) = (*format, *len);
+        self.originals.bytes.clone_from(bytes);
+    }
+
+    /// Measures the result against the originals, on the CPU. It uses up a quantized result.
+    pub fn error(&mut self, is_quantized: bool) -> crate::spec::Result<Norms> {
+        static CPU: LazyLock<Device> = LazyLock::new(Device::cpu);
+        if is_quantized {
+            let device = std::mem::replace(&mut self.device, &CPU);
+            let read = self.read_back();
+            self.device = device;
+            read?;
+        }
+        Norms::between(self.originals.values(), self.values.values())
+    }
+
     /// Reads a slab as float64, a complex number as its two parts.
     pub fn numbers(&mut self, tensor: &Tensor, slab: Slab, out: &mut Vec<f64>) -> Result<()> {
         self.load(tensor, slab)?;
@@ -290,10 +314,15 @@ impl<'a> Worker<'a> {
 
     /// Copies the values to float64, a complex number as its two parts.
     pub fn widen(&mut self, out: &mut Vec<f64>) -> crate::spec::Result<()> {
-        let ValueBuffer { format, len, bytes } = &self.values;
-        let len = len << u32::from(format.is_complex());
-        out.resize(len as usize, 0.0);
-        let cast = Cast::to(Format::FLOAT64).overflow(Overflow::Ieee);
-        crate::run::convert(cast, Values::new(format.part(), bytes, len)?, out).map(drop)
+        widen(self.values.values(), out)
     }
+}
+
+/// Copies values to float64, a complex number as its two parts.
+pub fn widen(values: Values<'_>, out: &mut Vec<f64>) -> crate::spec::Result<()> {
+    let Values { format, bytes, len } = values;
+    let len = len << u32::from(format.is_complex());
+    out.resize(len as usize, 0.0);
+    let cast = Cast::to(Format::FLOAT64).overflow(Overflow::Ieee);
+    crate::run::convert(cast, Values::new(format.part(), bytes, len)?, out).map(drop)
 }

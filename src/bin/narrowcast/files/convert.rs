@@ -5,11 +5,11 @@ use std::io::{self, Write};
 use std::{cmp::Reverse, path::PathBuf, time::Instant};
 
 use anyhow::{Result, bail};
-use narrowcast::files::{self, Action, Loader, Options, Plan, Report, Step, printable};
-use narrowcast::{Check, Device, Losses, Overflow, Target};
+use narrowcast::files::{self, Action, Loader, Norms, Options, Plan, Report, Step, printable};
+use narrowcast::{Check, Device, Overflow, Target};
 use serde_json::{Value, json};
 
-use super::{Input, Selection, progress::Bar, show};
+use super::{Input, Selection, losses, progress::Bar, show};
 use crate::options::{TargetOptions, Usage};
 use crate::table;
 
@@ -85,7 +85,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
     if arguments.dry_run {
         print_steps(&plan)?;
     }
-    Ok(print_summary(&printable(&output), &plan, outcome.as_ref())?)
+    print_summary(&printable(&output), &plan, outcome.as_ref())?;
+    Ok(outcome.map_or(Ok(()), |done| losses::print(&plan, &done.report, options.target))?)
 }
 
 struct Finished {
@@ -141,6 +142,7 @@ fn print_json(about: Value, plan: &Plan<'_>, outcome: Option<&Finished>) -> io::
             "seconds": seconds,
             "resumed_shards": report.resumed_shards,
             "losses": show::losses(report.total()),
+            "relative_rms_error": report.relative_rms(),
         })
     });
     let tensors = plan.steps().iter().enumerate().map(|(at, step)| {
@@ -152,10 +154,11 @@ fn print_json(about: Value, plan: &Plan<'_>, outcome: Option<&Finished>) -> io::
             "to": step.stored_as(),
             "bytes": step.bytes(),
         });
-        show::merged(
-            planned,
-            outcome.map(|o| show::losses(o.report.losses[at])).unwrap_or_default(),
-        )
+        let done = outcome.map(|Finished { report, .. }| {
+            let error = report.errors[at].map(|norms| norms.relative_rms());
+            show::merged(show::losses(report.losses[at]), json!({ "relative_rms_error": error }))
+        });
+        show::merged(planned, done.unwrap_or_default())
     });
     show::json(&show::merged(show::merged(about, planned), done.unwrap_or_default()), tensors)
 }
@@ -190,8 +193,8 @@ fn print_summary(output: &str, plan: &Plan<'_>, outcome: Option<&Finished>) -> i
         show::bytes(after),
         show::bytes(before)
     )?;
-    let mut kinds = BTreeMap::<_, usize>::new();
-    for step in plan.steps() {
+    let mut kinds = BTreeMap::<_, Vec<Option<Norms>>>::new();
+    for (at, step) in plan.steps().iter().enumerate() {
         let from = step.tensor.stored_as();
         let kind = match step.action {
             Action::Copy => "copied unchanged".to_owned(),
@@ -200,10 +203,14 @@ fn print_summary(output: &str, plan: &Plan<'_>, outcome: Option<&Finished>) -> i
             }
             _ => format!("from {from} to {}", step.stored_as()),
         };
-        *kinds.entry(Reverse(kind)).or_default() += 1;
+        kinds.entry(Reverse(kind)).or_default().push(outcome.and_then(|o| o.report.errors[at]));
     }
-    for (Reverse(kind), count) in kinds {
-        writeln!(out, "  {} {kind}", show::counted(count, "tensor"))?;
+    for (Reverse(kind), errors) in kinds {
+        let count = show::counted(errors.len(), "tensor");
+        let error = errors.into_iter().sum::<Option<Norms>>().map(|all| all.relative_rms());
+        let error =
+            error.map(|error| format!(", with a relative error of {}", show::percent(error)));
+        writeln!(out, "  {count} {kind}{}", error.unwrap_or_default())?;
     }
     for path in plan.copied_weights() {
         writeln!(out, "  copied, and not converted: {}", printable(&path.to_string_lossy()))?;
@@ -232,31 +239,5 @@ fn print_summary(output: &str, plan: &Plan<'_>, outcome: Option<&Finished>) -> i
         )?;
     }
     let why = device.fallback().map(|why| format!(" ({why})")).unwrap_or_default();
-    writeln!(out, "Ran on {} in {seconds:.2} s{why}", device.name())?;
-
-    let counts = |l: Losses| [l.overflowed, l.became_zero, l.nan];
-    let [overflowed, zero, nan] = counts(report.total()).map(show::count);
-    let scales = plan
-        .steps()
-        .iter()
-        .any(|s| matches!(s.action, Action::Quantize(_) | Action::Round(Target::Scheme(_), _)));
-    let beyond = if scales { "clamped" } else { "overflowed" };
-    let values: u64 = plan.steps().iter().map(|step| step.tensor.elements()).sum();
-    let values = show::counted(values as usize, "value");
-    writeln!(out, "Of {values}: {overflowed} {beyond}, {zero} became zero, {nan} NaN")?;
-    let losers =
-        plan.steps().iter().zip(&report.losses).filter(|(_, lost)| counts(**lost) != [0; 3]);
-    let mut losers: Vec<_> = losers.collect();
-    losers.sort_by_key(|(_, lost)| Reverse((lost.nan, lost.overflowed, lost.became_zero)));
-    if losers.is_empty() || plan.steps().len() == 1 {
-        return Ok(());
-    }
-    let row = |(step, lost): &(&Step<'_>, &Losses)| {
-        [show::name(step.tensor)].into_iter().chain(counts(**lost).map(show::count)).collect()
-    };
-    writeln!(out)?;
-    table::print(
-        &["most affected", &format!(">{beyond}"), ">became zero", ">NaN"],
-        losers.iter().take(SHOWN).map(row),
-    )
+    writeln!(out, "Ran on {} in {seconds:.2} s{why}", device.name())
 }

@@ -4,6 +4,7 @@ mod compare;
 mod convert;
 mod histogram;
 mod inspect;
+mod losses;
 mod progress;
 mod show;
 
