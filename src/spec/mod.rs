@@ -13,6 +13,7 @@ mod losses;
 mod names;
 mod operation;
 pub(crate) mod packing;
+mod peer_names;
 mod placement;
 mod random;
 mod scale;

@@ -7,10 +7,12 @@ use super::error::{Error, Result};
 use super::format::Format;
 use super::names::unknown;
 use super::operation::Operation;
+use super::peer_names;
 use super::scheme::Scheme;
 use super::shape::Shape;
 
 /// A plain cast or a scaled scheme. It prints and parses as the bare name of a format or of a scheme.
+/// It also parses from llm-compressor's name for the same scheme, such as `FP8_DYNAMIC`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
     /// Each element is converted alone.
@@ -53,6 +55,9 @@ impl FromStr for Target {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
+        if let Some(scheme) = peer_names::scheme(name) {
+            return scheme.map(Self::Scheme);
+        }
         match (name.parse::<Format>(), Scheme::from_name(name)) {
             (Ok(format), _) => Ok(Self::Cast(Cast::to(format))),
             (_, Ok(scheme)) => Ok(Self::Scheme(scheme)),
