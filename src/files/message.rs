@@ -18,6 +18,10 @@ pub enum Setting {
     Include,
     /// The patterns to exclude.
     Exclude,
+    /// The other targets for some tensors.
+    Override,
+    /// A scheme's block shape.
+    Block,
     /// Replacing the output.
     Force,
     /// The one loader to write for.
@@ -34,6 +38,8 @@ impl Setting {
             Self::FakeQuant => "fake_quant",
             Self::Include => "include",
             Self::Exclude => "exclude",
+            Self::Override => "override",
+            Self::Block => "block",
             Self::Force => "force",
             Self::Loader => "loader",
         }

@@ -49,6 +49,7 @@ pub use norms::Norms;
 pub use output::Report;
 pub use plan::model::Plan;
 pub use plan::options::{Options, Patterns};
+pub use plan::overrides::Override;
 pub use plan::step::{Action, LeftOut, Step};
 pub use stream::pipeline::Progress;
 pub use tensor::Tensor;

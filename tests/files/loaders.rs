@@ -11,7 +11,7 @@ use crate::support::*;
 const EXPERT: &str = "model.layers.0.mlp.experts.0";
 
 /// A dense model, `dense`, and one with two experts as well, `moe`. Matrices are square.
-fn models(width: usize, dtype: &str) -> Scratch {
+pub fn models(width: usize, dtype: &str) -> Scratch {
     let attention =
         ["q", "k", "v", "o"].map(|name| format!("model.layers.0.self_attn.{name}_proj"));
     let others = ["lm_head", "model.embed_tokens", "model.layers.1.eh_proj"].map(str::to_owned);
@@ -30,13 +30,13 @@ fn models(width: usize, dtype: &str) -> Scratch {
 }
 
 /// What transformers and vLLM do with the output.
-fn outcomes(dir: &Scratch, input: &str, output: &str, options: &str) -> Result<Vec<Outcome>> {
+pub fn outcomes(dir: &Scratch, input: &str, output: &str, options: &str) -> Result<Vec<Outcome>> {
     let input = Checkpoint::open(dir.path(input))?;
     let plan = Plan::new(&input, dir.path(output), &to(options))?;
     Ok(plan.verdicts().iter().map(|verdict| verdict.outcome).collect())
 }
 
-fn config(dir: &Scratch, folder: &str) -> Value {
+pub fn config(dir: &Scratch, folder: &str) -> Value {
     dir.json(&format!("{folder}/config.json"))["quantization_config"].clone()
 }
 

@@ -12,6 +12,7 @@ mod inputs;
 mod layouts;
 mod loaders;
 mod measures;
+mod overrides;
 mod parts;
 mod released;
 mod safety;

@@ -85,6 +85,7 @@ pub fn npy(version: u8, descr: &str, fortran: bool, shape: &str, data: &[u8]) ->
 }
 
 /// The options for `--to TARGET`, with patterns to include and, after a `!`, to exclude.
+/// A word such as `GLOB=TARGET` is an override.
 pub fn to(words: &str) -> Options {
     let mut words = words.split(' ');
     let mut options = Options::to(words.next().unwrap().parse().unwrap());
@@ -92,6 +93,7 @@ pub fn to(words: &str) -> Options {
         match (word, word.strip_prefix('!')) {
             ("--force", _) => options.force = true,
             _ if word.starts_with("--for=") => options.loader = Some(word[6..].parse().unwrap()),
+            _ if word.contains('=') => options.overrides.push(word.parse().unwrap()),
             ("--unscaled", _) => options.unscaled = true,
             ("--fake-quant", _) => options.fake_quant = true,
             (_, Some(excluded)) => options.patterns.exclude.push(excluded.to_owned()),

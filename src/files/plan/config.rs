@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
+use super::options::Options;
 use super::quantization;
 use super::step::{Action, Step};
 use crate::files::checkpoint::Checkpoint;
 use crate::files::document::{Members, Node};
 use crate::files::error::Result;
-use crate::spec::{Format, Scheme};
+use crate::spec::{Format, Target};
 
 /// The formats that a model can compute in.
 const MODEL_FORMATS: [Format; 4] =
@@ -33,16 +34,27 @@ pub fn dense_format(input: &Checkpoint) -> Format {
     named.filter(|format| MODEL_FORMATS.contains(format)).or_else(found).unwrap_or(Format::FLOAT32)
 }
 
+/// The format that the model computes in once it is converted.
+pub fn model_format(input: &Checkpoint, options: &Options) -> Format {
+    match options.target {
+        Target::Cast(cast) if MODEL_FORMATS.contains(&cast.format) => cast.format,
+        _ => dense_format(input),
+    }
+}
+
 /// The input's config, changed to describe what `steps` write.
 pub fn updated(
     input: &Checkpoint,
     config: &Members,
     steps: &[Step<'_>],
-    scheme: Option<Scheme>,
+    options: &Options,
 ) -> Result<Members> {
     let mut config = config.clone();
     // A cast to fp8 leaves the dtype alone: loaders widen the weights to it.
     let dtype = commonest(steps.iter().map(|step| (step.arrays[0].format, step.tensor.elements())));
+    // An override is an exception, however many weights it takes.
+    let dtype =
+        if options.overrides.is_empty() { dtype } else { Some(model_format(input, options)) };
     let casts_to = |format| {
         steps.iter().any(|s| matches!(s.action, Action::Cast(cast) if cast.format == format))
     };
@@ -55,8 +67,8 @@ pub fn updated(
     // By default diffusers loads its own parts in float32, and a text encoder in its config's
     // dtype. A pipeline runs only if they agree, so its parts load as they did before.
     make_dense(&mut config, dtype.filter(|_| !input.contents.is_pipeline));
-    if let Some(scheme) = scheme {
-        config.set("quantization_config", quantization::config(scheme, steps)?);
+    if steps.iter().any(|step| step.scheme().is_some()) {
+        config.set("quantization_config", quantization::config(steps)?);
     }
     Ok(config)
 }

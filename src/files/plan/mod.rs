@@ -5,6 +5,7 @@ pub mod linear;
 pub mod loaders;
 pub mod model;
 pub mod options;
+pub mod overrides;
 pub mod parts;
 pub mod pinned;
 pub mod quantization;

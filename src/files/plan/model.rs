@@ -134,8 +134,7 @@ impl<'a> Plan<'a> {
             }
         }
         if let Some(config) = &folder.written_config {
-            let scheme = self.steps.iter().find_map(Step::scheme);
-            let config = config::updated(input, config, &self.steps, scheme)?;
+            let config = config::updated(input, config, &self.steps, &self.options)?;
             self.texts.push((CONFIG.to_owned(), format!("{}\n", Node::Object(config))));
         }
         if let Some((name, metadata)) = &folder.index {

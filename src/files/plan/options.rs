@@ -4,10 +4,11 @@ use std::str::FromStr;
 
 use globset::{GlobBuilder, GlobSet};
 
+use super::overrides::Override;
 use crate::files::error::{Error, Result};
 use crate::files::message::{Message, Setting, message};
 use crate::files::verdict::Loader;
-use crate::spec::Target;
+use crate::spec::{Scheme, Target};
 
 /// What to convert, and to what.
 ///
@@ -31,6 +32,10 @@ pub struct Options {
     /// Which tensors to convert. By default a cast takes floats, and a scheme takes the weights of
     /// linear layers, apart from those that are [kept](crate::files::Step::kept) in float32.
     pub patterns: Patterns,
+    /// Other targets for some tensors, of which the last that takes a tensor wins. Each takes, of
+    /// the tensors that it matches and of the layers fused with them, those that it would take as
+    /// the main target. It must take some.
+    pub overrides: Vec<Override>,
     /// Whether to replace an existing file, an empty folder or a folder that we wrote.
     pub force: bool,
     /// The one loader to write a model folder for. By default, some loader must run the folder,
@@ -46,9 +51,23 @@ impl Options {
             fake_quant: false,
             unscaled: false,
             patterns: Patterns::default(),
+            overrides: Vec::new(),
             force: false,
             loader: None,
         }
+    }
+
+    /// The main target, and then each override's.
+    pub(crate) fn targets(&self) -> impl Iterator<Item = Target> {
+        std::iter::once(self.target).chain(self.overrides.iter().map(|other| other.target))
+    }
+
+    /// The targets that are schemes.
+    pub(crate) fn schemes(&self) -> impl Iterator<Item = Scheme> {
+        self.targets().filter_map(|target| match target {
+            Target::Scheme(scheme) => Some(scheme),
+            Target::Cast(_) => None,
+        })
     }
 }
 
@@ -62,7 +81,8 @@ impl FromStr for Loader {
     }
 }
 
-/// Names of tensors, or globs over them in which `*` matches dots too. Each must match a tensor.
+/// Names of tensors, or globs over them in which `*` matches dots too. One that matches no tensor
+/// must match a module, such as `model.layers.0`, and stands for the tensors in it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Patterns {
     /// If there are any, these replace the default selection.
@@ -114,7 +134,15 @@ impl Patterns {
     }
 }
 
-fn matches<'a>(
+/// The modules that hold a tensor: each start of its name that a dot or a slash follows.
+fn modules(name: &str) -> impl Iterator<Item = &str> {
+    // No model nests this deep, and a name may be as long as its file.
+    const DEEPEST: usize = 64;
+    name.match_indices(['.', '/']).take(DEEPEST).map(|(at, _)| &name[..at])
+}
+
+/// What `patterns` say of each name. Fails if one matches nothing.
+pub(super) fn matches<'a>(
     option: Setting,
     patterns: &[String],
     names: impl Iterator<Item = &'a str> + Clone,
@@ -138,10 +166,20 @@ fn matches<'a>(
             false => Pick::Matched,
         }
     };
-    let picks = names.clone().map(pick).collect();
+    let mut picks: Vec<_> = names.clone().map(pick).collect();
+    let is_module: Vec<_> = used.iter().map(|used| !used).collect();
+    for (name, pick) in names.clone().zip(&mut picks).filter(|_| is_module.contains(&true)) {
+        for glob in modules(name).flat_map(|m| set.matches(m)).filter(|&glob| is_module[glob]) {
+            // A layer's own name is as exact as that of its weight.
+            let is_exact = name.strip_suffix(".weight") == Some(globs[glob]);
+            *pick = if is_exact || *pick == Pick::Named { Pick::Named } else { Pick::Matched };
+            used[glob] = true;
+        }
+    }
     let Some(unused) = used.iter().position(|used| !used) else { return Ok(picks) };
-    let example =
-        { names }.next().map(|name| format!("; a pattern must match a whole name, such as {name}"));
+    let example = { names }
+        .next()
+        .map(|name| format!("; a pattern must match a whole name, such as {name}, or a module's"));
     let example = example.unwrap_or_default();
     Err(Error::refused(message![option.with(globs[unused]), " matches no tensor", example]))
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::model::Plan;
 use super::options::{Options, Pick};
+use super::overrides::{self, Claim};
 use super::side_files::{SideFiles, side_files};
 use super::step::{Action, LeftOut, Step};
 use super::{linear, select};
@@ -12,16 +13,15 @@ use crate::files::checkpoint::{Checkpoint, Part};
 use crate::files::destination::Destination;
 use crate::files::error::{Error, Result};
 use crate::files::message::{Message, Setting, message};
-use crate::files::tensor::Tensor;
 use crate::spec::Target;
 
 fn quantizes(options: &Options) -> bool {
-    matches!(options.target, Target::Scheme(_)) && !options.fake_quant
+    options.schemes().next().is_some() && !options.fake_quant
 }
 
-/// Whether the target is a scheme in which the folder's main model can be quantized.
+/// Whether some target is a scheme, and the folder's main model can be quantized.
 fn suits_main_model(input: &Checkpoint, options: &Options) -> bool {
-    matches!(options.target, Target::Scheme(_))
+    options.schemes().next().is_some()
         && input.main_model().is_some_and(|main| linear::quantizable_config(main).is_ok())
 }
 
@@ -47,7 +47,7 @@ fn check_library(input: &Checkpoint, options: &Options) -> Result<()> {
         format!(
             "cannot quantize {shown}: {library} is not known to run it in {}; cast it \
                  to bf16 or fp16, or use ",
-            options.target
+            options.schemes().next().map_or(options.target, Target::Scheme)
         ),
         Setting::FakeQuant,
         or
@@ -66,14 +66,15 @@ impl<'a> Plan<'a> {
             check_library(input, options)?;
         }
         let mut plan = if input.parts.is_empty() {
-            let picks = options.patterns.pick(input.tensors.iter().map(Tensor::name))?;
-            let selection = select::select(input, options, destination.kind, picks)?;
+            let claims = overrides::claims(&input.tensors, options)?;
+            let selection = select::select(input, options, destination.kind, claims)?;
             Self::of_model(input, destination, options, selection)?
         } else if destination.kind == Kind::Folder {
             Self::of_parts(input, destination, options)?
         } else {
             return Self::of_main_model(input, output.as_ref(), options);
         };
+        overrides::check_used(&plan.steps, options)?;
         if plan.destination.kind == Kind::Folder {
             let SideFiles { copied, left } = side_files(input)?;
             plan.copies = copied;
@@ -88,31 +89,37 @@ impl<'a> Plan<'a> {
         destination: Destination,
         options: &Options,
     ) -> Result<Self> {
-        let mut picks = options.patterns.pick(input.tensors.iter().map(Tensor::name))?.into_iter();
+        let mut claims = overrides::claims(&input.tensors, options)?.into_iter();
+        let targets: Vec<_> = options.targets().collect();
+        let is_scheme = |claim: &Claim| matches!(targets[claim.target], Target::Scheme(_));
         let mut whole = Self::unplanned(input, destination, options);
         let mut unselected = Vec::new();
         for part in &input.parts {
             let Part { path, model } = part;
             let options =
                 &Options { loader: options.loader.filter(|_| part.is_main()), ..options.clone() };
-            let mut picks: Vec<_> = picks.by_ref().take(model.tensors.len()).collect();
+            let mut claims: Vec<_> = claims.by_ref().take(model.tensors.len()).collect();
             // A module's own class loads it, and knows no scales.
             let stays_dense = quantizes(options) && !part.is_main();
-            if stays_dense && let Some(at) = picks.iter().position(|&pick| pick == Pick::Named) {
+            let names_scheme = |claim: &Claim| is_scheme(claim) && claim.pick == Pick::Named;
+            let is_named = |own: &Vec<Claim>| own.last().is_some_and(names_scheme);
+            if stays_dense && let Some(at) = claims.iter().position(is_named) {
                 return Err(Error::refused(format!(
                     "no loader takes {} quantized, as it is not in the folder's main model",
                     part.name(model.tensors[at].name())
                 )));
             } else if stays_dense || (suits_main_model(input, options) && !part.is_main()) {
                 // Fake quantization skips the same parts, but takes a tensor that is named exactly.
-                picks.iter_mut().filter(|p| **p != Pick::Named).for_each(|pick| *pick = Pick::No);
+                let stands =
+                    |claim: &Claim| !is_scheme(claim) || (names_scheme(claim) && !stays_dense);
+                claims.iter_mut().for_each(|own| own.retain(stands));
             }
-            let selection = match picks.iter().all(|&pick| pick == Pick::No) {
+            let selection = match claims.iter().all(Vec::is_empty) {
                 true => Err(Error::NothingSelected {
                     why: "in a folder, a scheme takes only the linear layers of the main model"
                         .into(),
                 }),
-                false => select::select(model, options, whole.destination.kind, picks),
+                false => select::select(model, options, whole.destination.kind, claims),
             };
             let selection = match selection {
                 Err(error @ Error::NothingSelected { .. }) => {

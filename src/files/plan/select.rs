@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::options::{Options, Pick};
+use super::overrides::Claim;
 use super::pinned::Pinned;
 use super::step::{Action, LeftOut, Step};
 use super::storage::Storage;
@@ -29,10 +30,10 @@ pub fn select<'a>(
     input: &'a Checkpoint,
     options: &Options,
     output: Kind,
-    picks: Vec<Pick>,
+    claims: Vec<Vec<Claim>>,
 ) -> Result<(Vec<Step<'a>>, Vec<LeftOut>)> {
     let mut loadable = None;
-    if let (Target::Scheme(scheme), false) = (options.target, options.fake_quant) {
+    if let (Some(scheme), false) = (options.schemes().next(), options.fake_quant) {
         if output.is_array() {
             let name = scheme.name();
             return Err(Error::refused(message![
@@ -43,30 +44,36 @@ pub fn select<'a>(
                 Setting::FakeQuant
             ]));
         } else if output == Kind::Folder {
-            Storage::required(scheme)?;
+            options.schemes().try_for_each(|scheme| Storage::required(scheme).map(drop))?;
             loadable = Some(linear::quantizable_config(input)?);
         }
-    } else if matches!(options.target, Target::Scheme(_)) && output == Kind::Folder {
+    } else if options.schemes().next().is_some() && output == Kind::Folder {
         // Fake quantization selects what real quantization would, wherever that is possible.
         loadable = linear::quantizable_config(input).ok();
     }
     let selector =
         Selector { input, options, output, loadable, dense: config::dense_format(input) };
-    let pinned = Pinned::new(input, options.target).filter(|_| !output.is_array());
+    let targets: Vec<_> = options.targets().collect();
+    let pinned = |&target: &Target| Pinned::new(input, target).filter(|_| !output.is_array());
+    let pinned: Vec<_> = targets.iter().map(pinned).collect();
     let leave = |name: &str, why| LeftOut { name: name.to_owned(), why };
     let mut left: Vec<_> =
         input.markers.iter().map(|name| leave(name, "it marks the input's layout")).collect();
     let absent = input.folder.iter().flat_map(|folder| &folder.absent);
     left.extend(absent.map(|name| leave(name, "the index names it, but no shard holds it")));
-    let (mut steps, mut selected) = (Vec::with_capacity(picks.len()), 0);
-    for (tensor, pick) in input.tensors.iter().zip(picks) {
+    let (mut steps, mut selected) = (Vec::with_capacity(claims.len()), 0);
+    for (tensor, claims) in input.tensors.iter().zip(claims) {
         if input.foreign && is_activation_scale(&tensor.data, true) {
             left.push(leave(tensor.name(), "it calibrates the activations of the input's layout"));
-        } else if selector.selects(tensor, pick)? {
+        } else if let Some(Claim { target, pick }) = selector.winner(tensor, &claims, &targets)? {
             let by_default = pick == Pick::Default && !input.kind.is_array();
-            let kept = pinned.as_ref().filter(|_| by_default).and_then(|p| p.why(tensor));
-            let action = if kept.is_some() { Action::Copy } else { selector.convert(tensor)? };
-            steps.push(Step { kept, ..Step::new(tensor, action) });
+            let kept = pinned[target].as_ref().filter(|_| by_default).and_then(|p| p.why(tensor));
+            steps.push(match kept {
+                Some(_) => Step { kept, ..Step::new(tensor, Action::Copy) },
+                None => {
+                    Step { target, ..Step::new(tensor, selector.convert(tensor, targets[target])?) }
+                }
+            });
             selected += usize::from(kept.is_none());
         } else if output.is_array() && !options.patterns.include.is_empty() {
             left.push(leave(tensor.name(), "the output holds one tensor"));
@@ -116,16 +123,31 @@ pub fn select<'a>(
 }
 
 impl Selector<'_> {
-    fn selects(&self, tensor: &Tensor, pick: Pick) -> Result<bool> {
+    /// The strongest claim whose target takes the tensor.
+    fn winner(
+        &self,
+        tensor: &Tensor,
+        claims: &[Claim],
+        targets: &[Target],
+    ) -> Result<Option<Claim>> {
+        for &claim in claims.iter().rev() {
+            if self.selects(tensor, claim.pick, targets[claim.target])? {
+                return Ok(Some(claim));
+            }
+        }
+        Ok(None)
+    }
+
+    fn selects(&self, tensor: &Tensor, pick: Pick, target: Target) -> Result<bool> {
         let pick = if self.input.kind.is_array() && pick != Pick::No { Pick::Named } else { pick };
         let (name, format) = (tensor.name(), tensor.format());
         let is_scale = !self.input.kind.is_array() && is_activation_scale(&tensor.data, false);
         let is_float = format.as_float().is_some() && !is_scale;
         let is_loadable =
             self.loadable.is_none_or(|config| is_float && linear::is_loadable(tensor, config));
-        Ok(match (pick, self.options.target) {
+        Ok(match (pick, target) {
             (Pick::No, _) => false,
-            (Pick::Named, _) if !is_loadable && !self.options.fake_quant => {
+            (Pick::Named, Target::Scheme(_)) if !is_loadable && !self.options.fake_quant => {
                 return Err(Error::refused(message![
                     format!(
                         "not every loader takes {name} quantized, as it is no linear layer's own \
@@ -145,12 +167,12 @@ impl Selector<'_> {
         })
     }
 
-    fn convert(&self, tensor: &Tensor) -> Result<Action> {
+    fn convert(&self, tensor: &Tensor, target: Target) -> Result<Action> {
         let (from, shape) = (tensor.format(), tensor.shape());
         let own = if tensor.scaled.is_some() { self.dense } else { from };
         let seed =
             |seed: u64| if self.input.kind.is_array() { seed } else { seed ^ hash(tensor.name()) };
-        let target = match self.options.target {
+        let target = match target {
             Target::Cast(cast) => Target::Cast(cast.seed(seed(cast.seed))),
             Target::Scheme(scheme) => Target::Scheme(scheme.seed(seed(scheme.seed))),
         };

@@ -33,6 +33,8 @@ pub struct Step<'a> {
     /// What it is written as: its data, then any scales.
     pub(crate) arrays: Vec<Array>,
     pub(crate) adjustment: Option<Adjustment>,
+    /// Which of the options' targets took it. It is 0 unless an override did.
+    pub(crate) target: usize,
 }
 
 impl<'a> Step<'a> {
@@ -45,7 +47,7 @@ impl<'a> Step<'a> {
             (Action::Cast(Cast { format, .. }) | Action::Round(_, format), _) => dense(format),
             (Action::Quantize(scheme), _) => ours::arrays(name, axes, scheme),
         };
-        Self { tensor, action, kept: None, adjustment: None, arrays }
+        Self { tensor, action, kept: None, adjustment: None, target: 0, arrays }
     }
 
     /// The bytes that it takes in the output, with its scales.

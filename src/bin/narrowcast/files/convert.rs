@@ -5,7 +5,9 @@ use std::io::{self, Write};
 use std::{cmp::Reverse, path::PathBuf, time::Instant};
 
 use anyhow::{Result, bail};
-use narrowcast::files::{self, Action, Loader, Norms, Options, Plan, Report, Step, printable};
+use narrowcast::files::{
+    self, Action, Loader, Norms, Options, Override, Plan, Report, Step, printable,
+};
 use narrowcast::{Check, Device, Overflow, Target};
 use serde_json::{Value, json};
 
@@ -24,6 +26,9 @@ pub struct Arguments {
     to: Target,
     #[command(flatten)]
     target: TargetOptions,
+    /// Gives the tensors or modules that match another target, as in '*.down_proj=fp8-row'
+    #[arg(long = "override", value_name = "GLOB=TARGET")]
+    overrides: Vec<Override>,
     /// Rounds to the target, but keeps each tensor in its own format
     #[arg(long)]
     fake_quant: bool,
@@ -65,6 +70,11 @@ pub fn run(arguments: Arguments) -> Result<()> {
     }
     (options.fake_quant, options.force) = (arguments.fake_quant, arguments.force);
     options.loader = arguments.loader;
+    // The options that replace a part of a scheme are about `--to` alone.
+    let shared = TargetOptions { element: None, block: None, scale_rule: None, ..arguments.target };
+    for Override { pattern, target } in arguments.overrides {
+        options.overrides.push(Override { pattern, target: shared.apply(target)? });
+    }
     options.unscaled = arguments.unscaled;
     options.patterns = arguments.selection.into();
     let input = arguments.input.open()?;

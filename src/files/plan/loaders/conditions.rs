@@ -6,9 +6,10 @@ use std::hash::Hash;
 use serde_json::Value;
 
 use super::rules::{Rule, When};
-use crate::files::plan::linear;
+use crate::files::layouts::ours::stores_like;
 use crate::files::plan::step::{Adjustment, Step};
 use crate::files::plan::storage::{Storage, is_ragged};
+use crate::files::plan::{linear, quantization};
 use crate::files::tensor::Tensor;
 use crate::files::verdict::Loader;
 use crate::spec::{Format, Scheme};
@@ -23,9 +24,10 @@ pub struct Written<'a> {
 }
 
 impl<'a> Written<'a> {
-    /// The step's tensor as it is written for the loader `only`, and in `other` if that is given.
+    /// The step's tensor as it is written for the loader `only`, and in `other` if that is given
+    /// and no override took it.
     pub fn new(step: &Step<'a>, other: Option<Scheme>, only: Option<Loader>) -> Self {
-        let scheme = step.scheme().map(|own| other.unwrap_or(own));
+        let scheme = step.scheme().map(|own| other.filter(|_| step.target == 0).unwrap_or(own));
         let adjustment =
             scheme.and_then(|s| Adjustment::of(s, linear::is_expert(step.tensor), only));
         Self {
@@ -34,6 +36,18 @@ impl<'a> Written<'a> {
             scheme,
             storage: scheme.and_then(Storage::of),
             adjustment,
+        }
+    }
+
+    /// Its scheme as a reader sees it.
+    fn stored(&self) -> Option<Scheme> {
+        self.scheme.map(|scheme| self.adjustment.map_or(scheme, |a| a.stored(scheme)))
+    }
+
+    fn is_stored_in(&self, scheme: Option<Scheme>) -> bool {
+        match (self.stored(), scheme) {
+            (Some(own), Some(other)) => stores_like(own, other),
+            (own, other) => own == other,
         }
     }
 
@@ -97,12 +111,24 @@ impl<'a> Model<'a> {
             When::ExpertBesideRaggedRows => first(&Written::is_ragged).and(first(&is_expert)),
             When::BesideDenseExperts => {
                 let dense = self.tensors.iter().find(|w| is_expert(w) && w.scheme.is_none());
-                first(&|_| true).and(dense.map(|w| w.tensor))
+                let leading = dense.and_then(|_| self.leading_scheme());
+                first(&|w| leading.is_some() && w.is_stored_in(leading))
+                    .and(dense.map(|w| w.tensor))
+            }
+            When::ExpertInAnotherScheme => {
+                let leading = self.leading_scheme();
+                first(&|w| is_expert(w) && w.scheme.is_some() && !w.is_stored_in(leading))
             }
             When::MixedFusedLayers => first(&self.mixed(linear::fused_group)),
             When::MixedExpertMatrices => first(&self.mixed(|t| Some(linear::expert(t)?.0))),
             When::MixedExperts => first(&self.mixed(linear::expert)),
         }
+    }
+
+    /// The scheme of the config's first group.
+    fn leading_scheme(&self) -> Option<Scheme> {
+        let quantized = self.tensors.iter().filter_map(|w| Some((w.tensor, w.stored()?)));
+        quantization::groups(quantized).first().map(|(scheme, _)| *scheme)
     }
 
     /// Tells whether a tensor is in a group whose members are not all stored in the same way.
@@ -113,8 +139,8 @@ impl<'a> Model<'a> {
         let mut groups = HashMap::new();
         for written in &self.tensors {
             if let Some(key) = group(written.tensor) {
-                let (first, is_mixed) = groups.entry(key).or_insert((written.storage, false));
-                *is_mixed |= *first != written.storage;
+                let (first, is_mixed) = groups.entry(key).or_insert((written.stored(), false));
+                *is_mixed |= !written.is_stored_in(*first);
             }
         }
         move |written| group(written.tensor).is_some_and(|key| groups[&key].1)

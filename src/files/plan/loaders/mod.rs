@@ -49,7 +49,7 @@ pub fn check(
     let model = |scheme: Option<Scheme>, only| Model {
         tensors: steps.iter().map(|step| Written::new(step, scheme, only)).collect(),
         config: input.config(),
-        dtype: config::dense_format(input),
+        dtype: config::model_format(input, options),
         is_folder,
     };
     let verdicts = judge(&model(None, options.loader));

@@ -42,7 +42,9 @@ pub enum When {
     ExpertWithUnitScaleInFloat16,
     /// It is an expert's, and some layer's rows end in part of a block.
     ExpertBesideRaggedRows,
-    /// Some expert of the model is not quantized.
+    /// It is an expert's, and other experts are in another scheme.
+    ExpertInAnotherScheme,
+    /// It is in the config's first group, and some expert of the model is not quantized.
     BesideDenseExperts,
     /// Another matrix of its layer's experts is stored in another way.
     MixedExpertMatrices,
@@ -107,6 +109,14 @@ pub const RULES: &[Rule] = &[
     },
     Rule {
         loaders: &[Transformers],
+        storages: &[],
+        when: When::ExpertInAnotherScheme,
+        outcome: Garbage,
+        why: "it reads all the experts of a model in one scheme",
+        cure: Some("give every expert the same scheme"),
+    },
+    Rule {
+        loaders: &[Transformers],
         storages: &[Fp8Group, Fp8Block, Mxfp8],
         when: When::Expert,
         outcome: Fails,
@@ -166,7 +176,7 @@ pub const RULES: &[Rule] = &[
         storages: &[],
         when: When::MixedExperts,
         outcome: Garbage,
-        why: "it reads all of a layer's experts as it reads the first, and only some are quantized",
+        why: "it reads all of a layer's experts as it reads the first, and they are not stored alike",
         cure: WHOLE_EXPERTS,
     },
     Rule {
@@ -174,7 +184,7 @@ pub const RULES: &[Rule] = &[
         storages: &[],
         when: When::MixedExpertMatrices,
         outcome: Fails,
-        why: "only some of an expert's matrices are quantized",
+        why: "only some of an expert's matrices are in this scheme",
         cure: WHOLE_EXPERTS,
     },
     Rule {
@@ -182,7 +192,7 @@ pub const RULES: &[Rule] = &[
         storages: &[],
         when: When::MixedFusedLayers,
         outcome: Fails,
-        why: "it fuses layers such as q_proj, k_proj and v_proj, and only some are quantized",
+        why: "it fuses layers such as q_proj, k_proj and v_proj, and they are not stored alike",
         cure: Some("select all of such a group or none"),
     },
     Rule {
