@@ -209,17 +209,26 @@ fn any_scheme(rng: &mut fastrand::Rng, elements: &[Format]) -> Scheme {
     let block = Block::new(rows, pick(rng, &extents));
     let scale = pick(rng, &[Scale::F32, Scale::PowerOfTwo, Scale::Nvfp4, mx, mx]);
     let scalings = [Scaling::Dynamic, Scaling::Dynamic, Scaling::Amax(amax), Scaling::Supplied];
-    Scheme::new(pick(rng, elements), block, scale)
-        .scaling(pick(rng, &scalings))
-        .rounding(if rng.bool() { Rounding::NearestEven } else { pick(rng, Rounding::ALL) })
-        .seed(rng.u64(..))
-        .first_index(first_index(rng))
+    let (halves, integer) =
+        ([Scale::Bfloat16, Scale::Float16], pick(rng, &[Format::INT4, Format::INT8]));
+    let with_zero_points = [Scale::Bfloat16WithZeroPoint, Scale::Float16WithZeroPoint];
+    match rng.u8(..10) {
+        0 => Scheme::NVFP4.search(true),
+        1 => Scheme::new(pick(rng, elements), block, pick(rng, &halves)),
+        2 => Scheme::new(integer, block, pick(rng, &halves)),
+        3 | 4 => Scheme::new(integer, Block::new(1, block.columns), pick(rng, &with_zero_points)),
+        _ => Scheme::new(pick(rng, elements), block, scale),
+    }
+    .scaling(pick(rng, &scalings))
+    .rounding(if rng.bool() { Rounding::NearestEven } else { pick(rng, Rounding::ALL) })
+    .seed(rng.u64(..))
+    .first_index(first_index(rng))
 }
 
 /// Returns whether the scheme takes values of `format`, so that every verb was checked.
 fn check_scheme(scheme: Scheme, format: Format, shape: Shape, seed: u64) -> bool {
-    let has_float_scales = matches!(scheme.scale, Scale::F32 | Scale::PowerOfTwo);
-    let is_valid = scheme.element.as_float().is_some() || has_float_scales;
+    let has_byte_scales = matches!(scheme.scale, Scale::E8m0(_) | Scale::Nvfp4);
+    let is_valid = scheme.element.as_float().is_some() || !has_byte_scales;
     // A scheme takes the formats that `amax` takes.
     let is_taken = narrowcast::amax(Values::new(format, &[0u8; 0], 0).unwrap()).is_ok();
     let dequantizes = is_valid && format.as_float().is_some();
@@ -237,7 +246,7 @@ fn any_scheme_on_any_shape() {
     let is_element = |&element: &Format| Scheme::FP8_ROW.element(element).check().is_ok();
     let elements: Vec<_> = formats.iter().copied().filter(is_element).collect();
     let mut checked = 0;
-    for _ in 0..1000 {
+    for _ in 0..2000 {
         let common = [Format::FLOAT32, Format::BFLOAT16, Format::FLOAT16];
         let format =
             if rng.u8(..3) == 0 { pick(&mut rng, &formats) } else { pick(&mut rng, &common) };
@@ -246,7 +255,7 @@ fn any_scheme_on_any_shape() {
         checked +=
             u32::from(check_scheme(any_scheme(&mut rng, &elements), format, shape, rng.u64(..5)));
     }
-    assert!(checked > 700, "only {checked} were valid");
+    assert!(checked > 1400, "only {checked} were valid");
 }
 
 #[test]
@@ -285,7 +294,8 @@ fn threads_change_no_cast() {
 fn threads_change_no_scheme() {
     let mut rng = fastrand::Rng::with_seed(6);
     let others = [Scheme::MXFP6.block(Block::new(Block::ALL, 1)), Scheme::MXFP4.block(Block::ROW)];
-    let schemes = Scheme::PRESETS.iter().map(|&(_, scheme)| scheme).chain(others);
+    let presets = Scheme::PRESETS.iter().map(|&(_, scheme)| scheme);
+    let schemes = presets.chain([Scheme::NVFP4.search(true)]).chain(others);
     for (rows, columns, format) in
         [(3, 133_337, Format::BFLOAT16), (2001, 201, Format::FLOAT32), (400, 1024, Format::FLOAT16)]
     {

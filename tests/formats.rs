@@ -111,7 +111,7 @@ fn impossible_formats_and_schemes_are_refused_with_the_reason() {
         ("e8m0/1x32/f32", "cannot be an element"),
         ("uint8/1x32/f32", "cannot be an element"),
         ("custom:e4m3:bias=20/1x32/f32", "at least 2"),
-        ("int8/1x32/e8m0", "f32 or pow2 scales only"),
+        ("int8/1x32/e8m0", "f32, pow2, bf16 or f16 scales only"),
         ("e4m3/0x32/f32", "is not a block"),
         ("e4m3/1x32/flor", "did you mean floor?"),
         ("e4m3/1x32", "ELEMENT/BLOCK/SCALE"),

@@ -18,6 +18,8 @@ fn schemes() -> impl Iterator<Item = Scheme> {
         "e4m3/1x32/even",
         "e2m1/1x32/rceil",
         "e4m3fn/1x16/nvfp4",
+        "e4m3fn/2x8/bf16",
+        "int8/1x9/f16+zero",
     ];
     Scheme::PRESETS.iter().map(|preset| preset.1).chain(others.map(|name| name.parse().unwrap()))
 }
@@ -75,7 +77,8 @@ fn finite_input_never_gives_a_nan_code_or_scale() {
                 "{case}"
             );
             let outer = f64::from(quantized.tensor_scale);
-            assert!(scales(run, &quantized).iter().all(|d| (d * outer).is_normal()), "{case}");
+            let divisors = quantized.scales_to_f32().unwrap();
+            assert!(divisors.iter().all(|&d| (f64::from(d) * outer).is_normal()), "{case}");
             assert!(dequantize(run, &quantized).iter().all(|x| x.is_finite()), "{case}");
         }
     }
@@ -221,5 +224,85 @@ fn codes_pack_across_rows_and_edge_blocks_are_short() {
         let (quantized, _) = quantize(run, scheme, 3, &values);
         assert_eq!(scales(run, &quantized), [1.0, 2.0, 4.0, 0.5], "{runner}");
         assert_eq!(quantized.codes, [0x57, 0xF7, 0x11, 0x17, 0x0F], "{runner}");
+    }
+}
+
+#[test]
+fn integers_under_16_bit_scales_use_their_whole_range() {
+    // The scale is 15 / 7.5. The tie at -7.5 goes to -8, and the one at 7.5 is clamped.
+    for (runner, run) in RUNNERS {
+        let (quantized, losses) = quantize(run, Scheme::W4A16, 1, &[-15.0, 15.0, 3.0, 0.9]);
+        assert_eq!(quantized.scales, [0x00, 0x40], "{runner}");
+        assert_eq!(dequantize(run, &quantized), [-16.0, 14.0, 4.0, 0.0], "{runner}");
+        assert_eq!((losses.overflowed, losses.became_zero), (1, 1), "{runner}");
+    }
+}
+
+#[test]
+fn a_zero_point_fits_the_codes_to_the_range_and_keeps_zero_exact() {
+    let values = [[-1.5, 6.0, 0.0, 2.2], [1.0, 30.0, 7.0, 2.0], [-3.75, -1.0, -0.3, -2.0]];
+    for (runner, run) in RUNNERS {
+        let (quantized, losses) = quantize(run, Scheme::W4A16_ASYM, 3, values.as_flattened());
+        assert_eq!(quantized.scales_to_f32().unwrap(), [0.5, 2.0, 0.25], "{runner}");
+        assert_eq!(quantized.zero_points().unwrap(), [-5, -8, 7], "{runner}");
+        assert_eq!(quantized.scales[..4], [0x00, 0x3F, 0xFB, 0xFF], "{runner}");
+        let back = [[-1.5, 6.0, 0.0, 2.0], [0.0, 30.0, 8.0, 2.0], [-3.75, -1.0, -0.25, -2.0]];
+        assert_eq!(dequantize(run, &quantized), back.as_flattened(), "{runner}");
+        assert_eq!(losses.overflowed, 0, "{runner}");
+    }
+}
+
+#[test]
+fn zero_points_and_the_search_are_refused_where_they_do_not_fit() {
+    for (scheme, shape, why) in [
+        (Scheme::W4A16_ASYM.block(Block::new(2, 4)), Shape::new(2, 4), "blocks of one row"),
+        (Scheme::W4A16_ASYM.block(Block::ROW), Shape::new(1, 40_000), "up to 32768"),
+        (Scheme::W4A16_ASYM.element(format("e2m1")), Shape::new(1, 4), "need int8 or int4"),
+        (Scheme::MXFP4.search(true), Shape::new(1, 4), "only nvfp4"),
+    ] {
+        let mut values = vec![1f32; shape.elements() as usize];
+        let refusal = narrowcast::fake_quantize_in_place(scheme, shape, &mut values).unwrap_err();
+        assert!(refusal.to_string().contains(why), "{refusal}");
+    }
+}
+
+#[test]
+fn the_search_finds_the_scale_that_trying_each_one_finds() {
+    // Blocks shrink by steps, until their scales are subnormal.
+    let values: Vec<_> = ordinary(8, 16 * 300)
+        .iter()
+        .enumerate()
+        .map(|(at, x)| x * 0.96f32.powi(at as i32 / 16))
+        .collect();
+    let errors = |run, quantized: &Quantized| -> Vec<f64> {
+        let squares: Vec<_> = dequantize(run, quantized)
+            .iter()
+            .zip(&values)
+            .map(|(y, x)| f64::from(y - x).powi(2))
+            .collect();
+        squares.chunks(16).map(|block| block.iter().sum()).collect()
+    };
+    for (runner, run) in RUNNERS {
+        let plain = quantize(run, Scheme::NVFP4, 300, &values).0;
+        let mut least = errors(run, &plain);
+        for change in -2..=6 {
+            let mut tried =
+                Quantized { scheme: Scheme::NVFP4.scaling(Scaling::Supplied), ..plain.clone() };
+            tried
+                .scales
+                .iter_mut()
+                .for_each(|code| *code = code.saturating_add_signed(change).clamp(1, 0x7E));
+            run(Job::quantize(&values, &mut tried).unwrap()).unwrap();
+            least
+                .iter_mut()
+                .zip(errors(run, &tried))
+                .for_each(|(least, error)| *least = least.min(error));
+        }
+        let searched = quantize(run, Scheme::NVFP4.search(true), 300, &values).0;
+        assert_ne!(searched.scales, plain.scales, "{runner}");
+        // The search measures on a grid, so it may take either of two that are nearly equal.
+        for (block, (found, least)) in errors(run, &searched).into_iter().zip(least).enumerate() {
+            assert!(found <= 1.03 * least, "{runner}, block {block}: {found} for {least}");
+        }
     }
 }

@@ -37,7 +37,23 @@ fn cast(random: &mut Rng) -> Cast {
 
 fn scheme(random: &mut Rng) -> Scheme {
     let preset = pick(random, Scheme::PRESETS).1;
-    let scale = pick(random, &["f32", "pow2", "e8m0", "floor", "ceil", "even", "rceil", "nvfp4"]);
+    let scale = pick(
+        random,
+        &[
+            "f32",
+            "pow2",
+            "e8m0",
+            "floor",
+            "ceil",
+            "even",
+            "rceil",
+            "nvfp4",
+            "bf16",
+            "f16",
+            "bf16+zero",
+            "f16+zero",
+        ],
+    );
     let block = Block::new(number(random).max(1), number(random).max(1));
     let custom = Scheme::new(format(random), block, scale.parse().unwrap());
     let any = f32::from_bits(random.u32(..));
@@ -45,7 +61,10 @@ fn scheme(random: &mut Rng) -> Scheme {
     let scalings = [Scaling::Dynamic, Scaling::Delayed, Scaling::Supplied, Scaling::Amax(amax)];
     let scheme = if custom.check().is_ok() { custom } else { preset };
     let scheme = scheme.scaling(pick(random, &scalings)).rounding(pick(random, Rounding::ALL));
-    scheme.seed(number(random)).first_index(number(random))
+    scheme
+        .search(scheme.can_search() && random.bool())
+        .seed(number(random))
+        .first_index(number(random))
 }
 
 fn view(random: &mut Rng) -> View {

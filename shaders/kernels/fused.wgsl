@@ -16,6 +16,40 @@ const TEAMS = $TEAMS;
 // Whether a block has more units than its team holds. The rest are then read again, mostly from the cache.
 const REREADS = $REREADS;
 
+// A unit's largest magnitude. For zero points there are two: those above zero and below it.
+fn measure(words: array<u32, INPUT_WORDS>) -> vec2<u32> {
+#if FINDS_ZERO_POINTS
+    var ranks = vec2(0u);
+#repeat UNIT
+    let code$N = code_at(words[$N * INPUT_BITS / 32u], words[($N * INPUT_BITS / 32u + 1u) % INPUT_WORDS], $N * INPUT_BITS).x;
+    let negative$N = (code$N & nc_sign_bit(INPUT)) != 0u;
+    ranks = max(ranks, select(vec2(0u), vec2(nc_rank(code$N, INPUT)), vec2(!negative$N, negative$N)));
+#end
+    // In a format with no sign, rank 0 is not zero.
+    return vec2(nc_value(ranks.x, INPUT), nc_or_zero(nc_value(ranks.y, INPUT), ranks.y != 0u));
+#else
+    return vec2(unit_amax(words), 0u);
+#end
+}
+
+// The scale of a block, from what `measure` found in it. A search has the whole block in one unit.
+fn choose_scale(extent: vec2<u32>, tensor_scale: u32, unit: Unit) -> u32 {
+#if FINDS_ZERO_POINTS
+    return nc_range_scale(extent.x, extent.y, SCHEME);
+#elif SEARCHES
+#import library/search
+    let words = held[0].words;
+    var values: NcSixteen;
+#repeat UNIT
+    let code$N = code_at(words[$N * INPUT_BITS / 32u], words[($N * INPUT_BITS / 32u + 1u) % INPUT_WORDS], $N * INPUT_BITS).x;
+    values[$N / 4u][$N % 4u] = nc_or_zero(nc_decode_narrow(code$N, INPUT), $N < unit.length);
+#end
+    return nc_search_scale(values, nc_block_scale(extent.x, SCHEME, tensor_scale), tensor_scale);
+#else
+    return nc_block_scale(extent.x, SCHEME, tensor_scale);
+#end
+}
+
 @compute @workgroup_size(WORKGROUP)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
     let group = open_window(id.x);
@@ -33,18 +67,22 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) l
 #end
     clear_slots(lane);
     let tensor = find_tensor(group, lane);
-    var amax = 0u;
+    var extent = vec2(0u);
 #repeat HELD_UNITS
-    amax = max(amax, unit_amax(held[$N].words));
+    extent = max(extent, measure(held[$N].words));
 #end
     if REREADS {
         for (var nth = member + HELD_UNITS * TEAM; nth < units_per_block(); nth += TEAM) {
-            amax = max(amax, unit_amax(load_unit(unit_of_block(block, nth))));
+            extent = max(extent, measure(load_unit(unit_of_block(block, nth))));
         }
     }
-    if TEAM > 1u { amax = largest_in_slot(FIRST_TEAM_SLOT + team, amax); }
+    if TEAM > 1u { extent.x = largest_in_slot(FIRST_TEAM_SLOT + team, extent.x); }
+#if FINDS_ZERO_POINTS
+    if TEAM > 1u { extent.y = largest_in_slot(FIRST_TEAM_SLOT + TEAMS + team, extent.y); }
+#end
 
-    let scale = nc_block_scale(amax, SCHEME, tensor.scale);
+    let amax = max(extent.x, extent.y);
+    let scale = choose_scale(extent, tensor.scale, unit_of_block(block, 0u));
     let context = context_for(scale, tensor.scale, amax);
     var counts = vec4(0u);
     for (var nth = member; has_block && nth < units_per_block(); nth += TEAM) {

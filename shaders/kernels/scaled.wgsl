@@ -39,8 +39,8 @@ fn context_for(scale: u32, tensor_scale: u32, amax: u32) -> Context {
     if !QUANTIZES { scaling.is_ordinary = amax < NC_F32_INFINITY; }
     if DEQUANTIZES {
         // A small target holds little more than the elements do, so there the unit's own size matters.
-        let top = select(SCHEME.element.emax, max(i32(amax >> 23u) - 127, -1), !QUANTIZES && VALUES.emax < 100);
-        scaling.is_ordinary &= nc_products_are_ordinary(scaling.divisor, top, SCHEME.element, VALUES);
+        let top = select(SCHEME.steps.emax, max(i32(amax >> 23u) - 127, -1), !QUANTIZES && VALUES.emax < 100);
+        scaling.is_ordinary &= nc_products_are_ordinary(scaling.divisor, top, SCHEME.steps, VALUES);
     }
     return Context(scaling, nc_product_margin(scaling.divisor, SCHEME, VALUES, HINTS));
 }
@@ -52,17 +52,19 @@ fn map_element(stored: vec2<u32>, random: u32, context: Context) -> Element {
 #if QUANTIZES
     let magnitude = nc_finite_value(nc_rank(code, VALUES), VALUES);
     let quantized = nc_quantize_fast(magnitude, (code & nc_sign_bit(VALUES)) != 0u, context.scaling, SCHEME, HINTS, random);
-    let with_sign = nc_element_code(quantized.code, nc_move_sign(code, VALUES, element), element);
+    var with_sign = nc_element_code(quantized.code, nc_move_sign(code, VALUES, element), element);
+    if SCHEME.has_zero_points { with_sign = nc_stored_code(quantized.code, nc_move_sign(code, VALUES, NC_FLOAT32), context.scaling.zero_point, SCHEME); }
     result = Element(vec2(with_sign, 0u), quantized.lost, quantized.doubtful);
 #end
 #if DEQUANTIZES
 #if QUANTIZES
-    let value = nc_element_magnitude(quantized.code, element);
+    let value = nc_element_magnitude(quantized.code, SCHEME.steps);
     let keeps_negative_zero = element.kind == NC_FLOAT && element.specials != NC_SPECIALS_FNUZ;
     let sign = nc_or_zero(code & nc_sign_bit(VALUES), keeps_negative_zero | (quantized.code != 0u));
 #else
-    let value = nc_element_magnitude(code, element);
-    let sign = nc_move_sign(code, element, VALUES);
+    let steps = nc_steps_code(code, context.scaling.zero_point, SCHEME);
+    let value = nc_element_magnitude(steps, SCHEME.steps);
+    let sign = nc_move_sign(steps, SCHEME.steps, VALUES);
 #end
     let product = nc_dequantize_fast(value, context.scaling.divisor, context.product_margin, SCHEME, VALUES, HINTS);
     result.code.x = nc_element_code(product, sign, VALUES);
@@ -78,7 +80,7 @@ fn exact_element(unit: Unit, nth: u32, scaling: NcBlock) -> NcWideResult {
 #if QUANTIZES
     result = nc_quantize(nc_decode_narrow(result.code, VALUES), divisor, SCHEME, random_at(unit, nth));
     // A bad scale from the caller counts as NaN. It may not be stored as one, so the code must be.
-    if SUPPLIED && !nc_is_usable(divisor) {
+    if SUPPLIED && !nc_is_usable(nc_bare_divisor(divisor, SCHEME)) {
         result.code = SCHEME.element.positive_nan.x;
         divisor = NC_F32_NAN;
     }

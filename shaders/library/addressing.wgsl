@@ -18,7 +18,8 @@ fn nc_tiled_scale_address(row: u32, column: u32, columns: u32) -> u32 {
 }
 
 fn nc_scale_bits(scheme: NcScheme) -> u32 {
-    return select(8u, 32u, scheme.scale_storage == NC_STORAGE_F32);
+    let is_word = (scheme.scale_storage == NC_STORAGE_F32) | scheme.has_zero_points;
+    return select(select(8u, 16u, nc_has_half_scales(scheme)), 32u, is_word);
 }
 
 // The index of the word that holds the scale at `address`.

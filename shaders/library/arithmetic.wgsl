@@ -1,4 +1,4 @@
-// IEEE f32 multiplication and division in integers: to nearest even, with subnormals.
+// IEEE f32 arithmetic in integers: to nearest even, with subnormals.
 
 #import library/floats
 #import library/format
@@ -84,4 +84,15 @@ fn nc_divide_parts(x: NcParts, y: NcParts) -> NcParts {
 fn nc_divide(a: u32, b: u32) -> u32 {
     let quotient = nc_divide_parts(nc_split(a), nc_split(b));
     return nc_or_zero(nc_join(quotient.significand, quotient.exponent), a != 0u);
+}
+
+// (a + b) / 2 for finite magnitudes, rounded once.
+fn nc_mean(a: u32, b: u32) -> u32 {
+    let x = nc_split(max(a, b));
+    let y = nc_split(min(a, b));
+    let shift = min(u32(x.exponent - y.exponent), 31u);
+    let smaller = nc_or_zero(y.significand << 6u, min(a, b) != 0u);
+    let sum = (x.significand << 6u) + (nc_shr(smaller, shift) | min(smaller & nc_ones(shift), 1u));
+    let carry = sum >> 30u;
+    return nc_or_zero(nc_join(nc_shl(sum, 1u - carry), x.exponent + i32(carry) - 1), (a | b) != 0u);
 }

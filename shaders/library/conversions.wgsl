@@ -5,6 +5,7 @@
 #import library/dequantize_wide
 #import library/integer
 #import library/random
+#import library/search
 #import library/words
 
 // The constant of a format of more than 32 bits has this type, so that it does not compile with a

@@ -5,7 +5,7 @@
 
 // `nc_dequantize_narrow`, to any format.
 fn nc_dequantize_any(code: u32, divisor: u32, scheme: NcScheme, to: NcFormat) -> NcWideResult {
-    let product = nc_product(code, divisor, scheme.element);
+    let product = nc_product(code, divisor, scheme);
     var number = nc_wide_decode(vec2(product.bits, 0u), NC_FLOAT32);
     if product.overflowed {
         number.infinite = false;

@@ -23,6 +23,7 @@ struct NcHints {
 struct NcBlock {
     scale: u32,
     tensor_scale: u32,
+    zero_point: i32,
     // These two are right only in an ordinary block.
     divisor: u32,
     reciprocal: u32,
@@ -40,9 +41,11 @@ fn nc_block(scale: u32, scheme: NcScheme, tensor_scale: u32, amax: u32) -> NcBlo
         let least = nc_power_of_two(-117);
         let is_normal = (scale - 1u < 0x7Eu) & (tensor_scale - least < nc_power_of_two(118) - least);
         divisor = nc_or_zero(nc_multiply_normal(inner, tensor_scale), is_normal);
+    } else if nc_has_half_scales(scheme) {
+        divisor = nc_decode_narrow(scale, nc_half_scale_format(scheme));
     }
     let reciprocal = nc_float_divide(NC_F32_ONE, divisor);
-    return NcBlock(scale, tensor_scale, divisor, reciprocal, nc_can_estimate(amax, divisor, scheme.element));
+    return NcBlock(scale, tensor_scale, nc_zero_point(scale >> 16u, scheme), divisor, reciprocal, nc_can_estimate(amax, divisor, scheme.steps));
 }
 
 // Whether x / d, rounded to f32, is above `boundary`, or at it unless `strictly`. All three are
@@ -74,7 +77,7 @@ struct NcFastCode {
 
 // `nc_quantize`, for the magnitude of a value in an ordinary block.
 fn nc_quantize_fast(magnitude: u32, negative: bool, block: NcBlock, scheme: NcScheme, hints: NcHints, random: u32) -> NcFastCode {
-    let format = scheme.element;
+    let format = scheme.steps;
     let rounding = scheme.rounding;
     let cut = 23u - format.mantissa_bits;
     let to_nearest = rounding <= NC_NEAREST_AWAY;
@@ -85,7 +88,7 @@ fn nc_quantize_fast(magnitude: u32, negative: bool, block: NcBlock, scheme: NcSc
 
     // A quotient is held to the largest value. Where overflow must show, or that value is itself a
     // boundary, it is held instead to a quarter of a step past the next code, and clamped later.
-    let clamps_later = !hints.never_clamps && rounding != NC_STOCHASTIC && (hints.counts || !to_nearest);
+    let clamps_later = !hints.never_clamps && rounding != NC_STOCHASTIC && (hints.counts || !to_nearest) && !nc_uses_whole_range(scheme);
     let past_largest = nc_normal_value(nc_align(format.largest.x + 1u, format) + nc_shl(1u, cut - 2u), format);
     let ceiling = select(format.largest_value, past_largest, clamps_later) + moved;
     let fixed = nc_fix(select(min(quotient, ceiling), quotient, hints.never_clamps), lowest, format);
@@ -110,15 +113,16 @@ fn nc_quantize_fast(magnitude: u32, negative: bool, block: NcBlock, scheme: NcSc
         doubtful = !to_nearest & (fixed_boundary == lowest);
         code -= u32(!passes & !doubtful);
     }
-    let lost = nc_or_zero(NC_OVERFLOWED, clamps_later & (code > format.largest.x))
-        | nc_or_zero(NC_BECAME_ZERO, (code == 0u) & (magnitude != 0u));
-    return NcFastCode(select(code, min(code, format.largest.x), clamps_later), lost, doubtful);
+    let clamps = clamps_later || nc_uses_whole_range(scheme);
+    let most = nc_most_steps(negative, block.zero_point, scheme);
+    let lost = nc_or_zero(NC_OVERFLOWED, clamps & (code > most)) | nc_or_zero(NC_BECAME_ZERO, (code == 0u) & (magnitude != 0u));
+    return NcFastCode(select(code, min(code, most), clamps), lost, doubtful);
 }
 
 // The f32 magnitude of an element's code, which must be finite.
 fn nc_element_magnitude(code: u32, element: NcFormat) -> u32 {
     if element.kind != NC_SIGNED { return nc_finite_value(nc_rank(code, element), element); }
-    return nc_float_magnitude(bitcast<i32>(nc_shl(code, 32u - element.bits)) >> ((32u - element.bits) & 31u));
+    return nc_float_magnitude(nc_signed(code, element));
 }
 
 // Whether `nc_special_carries` serves this element.
@@ -143,7 +147,7 @@ fn nc_products_are_ordinary(divisor: u32, top: i32, element: NcFormat, to: NcFor
 // How far from the true product an estimate may be, in ulps. It is 0 where products are exact.
 fn nc_product_margin(divisor: u32, scheme: NcScheme, to: NcFormat, hints: NcHints) -> u32 {
     // A scale that was once 16 bits wide gives exact products. Unless it is tiny, they stay exact.
-    let least = max(to.emin - 8 - scheme.element.emin + i32(scheme.element.mantissa_bits), -126);
+    let least = max(to.emin - 8 - scheme.steps.emin + i32(scheme.steps.mantissa_bits), -126);
     let is_short = ((divisor & 0xFFu) == 0u) & ((to.emin == -126) | (divisor >= nc_power_of_two(least)));
     let is_power = (divisor & 0x7FFFFFu) == 0u;
     // An estimated product is within 6 ulps.
@@ -154,15 +158,16 @@ fn nc_product_margin(divisor: u32, scheme: NcScheme, to: NcFormat, hints: NcHint
 fn nc_dequantize_fast(value: u32, divisor: u32, margin: u32, scheme: NcScheme, to: NcFormat, hints: NcHints) -> u32 {
     let how = NcCast(to, NC_NEAREST_EVEN, NC_OVERFLOW_SATURATE);
     let product = nc_float_multiply(value, divisor);
-    if hints.divides_by_powers && to.emin == -126 && to.mantissa_bits >= scheme.element.mantissa_bits {
+    if hints.divides_by_powers && to.emin == -126 && to.mantissa_bits >= scheme.steps.mantissa_bits {
         return nc_shr(product, 23u - to.mantissa_bits);
     }
+    let is_exact = hints.divides_by_powers || nc_has_half_scales(scheme);
     // With more mantissa bits than this, too many estimates would be in doubt.
     if to.mantissa_bits > 10u {
-        return nc_round(select(nc_multiply_normal(value, divisor), product, hints.divides_by_powers), false, how, 0u);
+        return nc_round(select(nc_multiply_normal(value, divisor), product, is_exact), false, how, 0u);
     }
     let estimate = nc_estimate(product, to, margin, !scheme.has_tensor_scale);
     var code = estimate.code;
-    if estimate.doubtful { code = nc_round(nc_multiply_normal(value, divisor), false, how, 0u); }
+    if estimate.doubtful { code = nc_round(select(nc_multiply_normal(value, divisor), product, is_exact), false, how, 0u); }
     return code;
 }

@@ -30,7 +30,7 @@ fn nc_scaler(scale: u32, scheme: NcScheme, tensor_scale: u32) -> NcScaler {
     return NcScaler(
         block,
         nc_or_zero(select(nc_estimate_limit(block.divisor), 1u, suits_only_zeros), block.is_ordinary),
-        nc_products_are_ordinary(block.divisor, scheme.element.emax, scheme.element, NC_FLOAT32),
+        nc_products_are_ordinary(block.divisor, scheme.steps.emax, scheme.steps, NC_FLOAT32),
         suits_only_zeros,
         nc_multiply_normal(0x3FC00000u, block.divisor) - block.divisor,
     );
@@ -62,7 +62,7 @@ fn nc_hints_for_any_values(scheme: NcScheme) -> NcHints {
 // An ordinary f32's code, and 1 if that is in doubt.
 fn nc_quantize_ordinary(bits: u32, block: NcBlock, scheme: NcScheme, random: u32) -> vec2<u32> {
     let fast = nc_quantize_fast(bits & NC_F32_MAGNITUDE, bits >= NC_F32_SIGN, block, scheme, nc_hints_for_any_values(scheme), random);
-    return vec2(nc_element_code(fast.code, nc_move_sign(bits, NC_FLOAT32, scheme.element), scheme.element), u32(fast.doubtful));
+    return vec2(nc_stored_code(fast.code, bits, block.zero_point, scheme), u32(fast.doubtful));
 }
 
 // The packed codes of four f32s. Only stochastic rounding reads `random`, from `nc_random4`.
@@ -120,7 +120,7 @@ fn nc_signs4(word: u32, scheme: NcScheme) -> vec4<u32> {
     return moved & vec4(NC_F32_SIGN);
 }
 
-// The f32s of a word's four lowest codes, with no scale applied.
+// The f32s of a word's four lowest codes, with no scale or zero point applied.
 fn nc_decode4(word: u32, scheme: NcScheme) -> vec4<u32> {
     if !nc_has_special4(word, scheme) { return nc_magnitudes4(word, scheme) | nc_signs4(word, scheme); }
     var items = nc_unpack4(word, scheme);
@@ -128,7 +128,7 @@ fn nc_decode4(word: u32, scheme: NcScheme) -> vec4<u32> {
     return items;
 }
 
-// The f32s of a word of eight codes of 4 bits, with no scale applied.
+// The f32s of a word of eight codes of 4 bits, with no scale or zero point applied.
 fn nc_decode8(word: u32, scheme: NcScheme) -> NcEight {
     return NcEight(nc_decode4(word, scheme), nc_decode4(word >> 16u, scheme));
 }
@@ -159,10 +159,16 @@ fn nc_e2m1_products4(word: u32, first: u32, scaler: NcScaler) -> vec4<u32> {
 fn nc_products4(word: u32, first: u32, scaler: NcScaler, scheme: NcScheme) -> vec4<u32> {
     let hints = nc_hints_for_any_values(scheme);
     let element = scheme.element;
-    let signs = nc_signs4(nc_shr(word, first), scheme);
+    var signs = nc_signs4(nc_shr(word, first), scheme);
     let is_e2m1 = (element.bits == 4u) & (element.mantissa_bits == 1u) & (element.emin == 0) & (element.specials == NC_SPECIALS_NONE);
     if is_e2m1 && !hints.divides_by_powers { return nc_e2m1_products4(word, first, scaler) | signs; }
-    let values = nc_magnitudes4(nc_shr(word, first), scheme);
+    var values = nc_magnitudes4(nc_shr(word, first), scheme);
+    if scheme.has_zero_points {
+        let codes = nc_unpack4(nc_shr(word, first), scheme);
+        let steps = vec4(nc_signed(codes.x, element), nc_signed(codes.y, element), nc_signed(codes.z, element), nc_signed(codes.w, element)) - scaler.block.zero_point;
+        values = vec4(nc_float_magnitude(steps.x), nc_float_magnitude(steps.y), nc_float_magnitude(steps.z), nc_float_magnitude(steps.w));
+        signs = bitcast<vec4<u32>>(steps) & vec4(NC_F32_SIGN);
+    }
     return signs | vec4(
         nc_dequantize_fast(values.x, scaler.block.divisor, 0u, scheme, NC_FLOAT32, hints),
         nc_dequantize_fast(values.y, scaler.block.divisor, 0u, scheme, NC_FLOAT32, hints),

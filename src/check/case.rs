@@ -122,8 +122,11 @@ impl Case {
         let scheme = self.operation.scheme()?;
         let (mut source, mut dice) = (self.clone(), Dice::new(seed));
         if let Verb::Dequantize(_) = self.operation.verb {
-            let dynamic = scheme.scaling(Scaling::Dynamic);
-            let operation = Operation::quantize(dynamic, Format::FLOAT32, self.operation.shape);
+            // Zero points may be supplied for blocks that they cannot be found for.
+            let scaling =
+                if scheme.has_zero_points() { Scaling::Supplied } else { Scaling::Dynamic };
+            let operation =
+                Operation::quantize(scheme.scaling(scaling), Format::FLOAT32, self.operation.shape);
             source = Self::new(operation, seed).ok()?;
         } else if scheme.scaling != Scaling::Supplied {
             return None;

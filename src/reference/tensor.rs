@@ -52,21 +52,22 @@ pub(crate) fn scales(job: &Job<'_>) -> (Vec<u64>, f32) {
             tensor_scale,
         );
     }
-    let mut maxima = vec![0.0; blocks as usize];
-    for at in 0..operation.elements() {
-        let amax = &mut maxima[operation.grid().block_of(at) as usize];
-        *amax = scaled::larger(*amax, scaled::to_f32(operation.values, input(job, at)));
-    }
+    let value = |at| scaled::to_f32(operation.values, input(job, at));
     let given = if let Scaling::Amax(given) = scheme.scaling { Some(given) } else { None };
     let mut tensor_scale = 1.0;
     if scheme.has_tensor_scale() {
-        let amax = given.unwrap_or_else(|| maxima.iter().copied().fold(0.0, scaled::larger));
+        let amax =
+            given.unwrap_or_else(|| (0..operation.elements()).map(value).fold(0.0, scaled::larger));
         tensor_scale = scaled::tensor_scale(scheme, amax);
     } else if let Some(given) = given {
-        maxima.fill(given);
+        return (vec![scaled::scale_code(scheme, given, 1.0); blocks as usize], 1.0);
+    }
+    let mut values = vec![Vec::new(); blocks as usize];
+    for at in 0..operation.elements() {
+        values[operation.grid().block_of(at) as usize].push(value(at));
     }
     (
-        maxima.into_iter().map(|amax| scaled::scale_code(scheme, amax, tensor_scale)).collect(),
+        values.iter().map(|block| scaled::block_scale(scheme, block, tensor_scale)).collect(),
         tensor_scale,
     )
 }
@@ -78,18 +79,26 @@ fn outcomes(job: &Job<'_>, scales: &[u64], tensor_scale: f32) -> impl Iterator<I
     let (key, values) = (Key::new(seed), operation.values);
     (0..operation.elements()).map(move |at| {
         let (code, random) = (input(job, at), key.bits(first_index.wrapping_add(at)));
-        let stored = |s: Scheme| {
-            scaled::divisor(s, scales[operation.grid().block_of(at) as usize], tensor_scale)
-        };
+        let scale = || scales[operation.grid().block_of(at) as usize];
+        let stored = |s: Scheme| scaled::divisor(s, scale(), tensor_scale);
+        let zero_point = |s: Scheme| scaled::zero_point(s, scale());
         let divisor = |s: Scheme| match operation.verb {
             Verb::Dequantize(_) => stored(s),
             _ => scaled::usable(stored(s)),
         };
         let quantize = |s: Scheme| {
             let supplied = s.scaling == Scaling::Supplied;
-            scaled::quantize(s, scaled::to_f32(values, code), divisor(s), supplied, random)
+            scaled::quantize(
+                s,
+                scaled::to_f32(values, code),
+                divisor(s),
+                zero_point(s),
+                supplied,
+                random,
+            )
         };
-        let dequantize = |s: Scheme, code: u64| scaled::dequantize(s, code, divisor(s), values);
+        let dequantize =
+            |s: Scheme, code: u64| scaled::dequantize(s, code, divisor(s), zero_point(s), values);
         match operation.verb {
             Verb::Convert(cast) => convert(cast, values, code, random),
             Verb::RoundTrip(cast) => convert(cast, values, code, random)

@@ -112,10 +112,29 @@ impl<B: AsRef<[u8]>> Quantized<B> {
     /// Each block's scale, row by row and exactly, whatever format it is stored in. NVFP4's are
     /// still to be multiplied by [`tensor_scale`](Self::tensor_scale).
     pub fn scales_to_f32(&self) -> Result<Vec<f32>> {
-        self.scheme.check()?;
-        let (format, bytes) = (self.scheme.scale.format(), self.scales.as_ref());
+        let (format, mut bytes) = (self.scheme.recipe().storage.format(), self.checked_scales()?);
+        let without_zero_points: Vec<u8>;
+        if self.scheme.has_zero_points() {
+            without_zero_points = bytes.chunks(4).flat_map(|word| [word[0], word[1]]).collect();
+            bytes = &without_zero_points;
+        }
         let len = self.scheme.scales_shape(self.shape).elements();
-        check_size("scales", bytes, format, len)?;
         Ok(convert_to_vec(Cast::to(Format::FLOAT32), Values { format, bytes, len })?.0)
+    }
+
+    /// Each block's zero point, row by row. A scheme that has none gives zeros.
+    pub fn zero_points(&self) -> Result<Vec<i8>> {
+        let (unused, width) =
+            (8 - self.scheme.element.bits().min(8), self.scheme.scale.format().bits() as usize / 8);
+        let of = |word: &[u8]| {
+            if self.scheme.has_zero_points() { (word[2] as i8) << unused >> unused } else { 0 }
+        };
+        Ok(self.checked_scales()?.chunks(width).map(of).collect())
+    }
+
+    fn checked_scales(&self) -> Result<&[u8]> {
+        self.scheme.check()?;
+        let (bytes, len) = (self.scales.as_ref(), self.scheme.scales_shape(self.shape).elements());
+        check_size("scales", bytes, self.scheme.scale.format(), len).map(|()| bytes)
     }
 }

@@ -104,11 +104,25 @@ fn any_scheme(dice: &mut Dice) -> Scheme {
     let scale = pick(dice, &[Scale::F32, Scale::F32, Scale::PowerOfTwo, Scale::Nvfp4, mx, mx]);
     let amax = pick(dice, &[3.0, 448.0, 0.0, -0.0, -1.0, 1e-42, 3e38, f32::NAN, 0.37]);
     let scalings = [Scaling::Dynamic, Scaling::Dynamic, Scaling::Amax(amax), Scaling::Supplied];
-    Scheme::new(element, Block::new(rows, columns), scale)
-        .scaling(pick(dice, &scalings))
-        .rounding(any_rounding(dice))
-        .seed(dice.bits())
-        .first_index(any_first_index(dice))
+    let halves = [
+        Scale::Bfloat16,
+        Scale::Float16,
+        Scale::Bfloat16WithZeroPoint,
+        Scale::Float16WithZeroPoint,
+    ];
+    let scheme = Scheme::new(element, Block::new(rows, columns), scale);
+    match dice.below(12) {
+        0 => Scheme::NVFP4.search(true),
+        1 => scheme.scale(pick(dice, &halves[..2])),
+        2..5 => {
+            scheme.element(pick(dice, &[Format::INT8, Format::INT4])).scale(pick(dice, &halves))
+        }
+        _ => scheme,
+    }
+    .scaling(pick(dice, &scalings))
+    .rounding(any_rounding(dice))
+    .seed(dice.bits())
+    .first_index(any_first_index(dice))
 }
 
 fn any_scaled(dice: &mut Dice) -> Operation {

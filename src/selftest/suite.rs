@@ -83,6 +83,8 @@ fn operations() -> Vec<Operation> {
         Operation::quantize(Scheme::FP8_ROW.scaling(Scaling::Supplied), f32, shape),
         Operation::quantize(Scheme::FP8_ROW, bf16, Shape::new(3, 1 << 16)),
         Operation::fake_quantize(Scheme::NVFP4, bf16, shape),
+        Operation::quantize(Scheme::NVFP4.search(true), bf16, shape),
+        Operation::fake_quantize(Scheme::W8A8.scale(Scale::Float16WithZeroPoint), f16, shape),
         Operation::quantize(Scheme::FP8_TENSOR, f32, Shape::new(1025, 1024)),
     ]);
     operations

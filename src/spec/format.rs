@@ -188,6 +188,11 @@ impl Format {
         if bytes > u64::MAX as u128 { u64::MAX } else { bytes as u64 }
     }
 
+    /// A signed integer of any width, which has no name. Shaders use one for working values.
+    pub(crate) const fn signed_integer(bits: u32) -> Self {
+        Self(Kind::Integer(IntegerFormat { bits: bits as u8, signed: true }))
+    }
+
     /// The float layout, if the 32-bit kernels take this format.
     pub(crate) const fn as_narrow(self) -> Option<FloatFormat> {
         match self.0 {

@@ -4,7 +4,7 @@ use super::cast::Cast;
 use super::error::{Error, Result};
 use super::format::Format;
 use super::grid::BlockGrid;
-use super::layout::Layout;
+use super::layout::{Layout, Orientation};
 use super::scheme::Scheme;
 use super::shape::{Block, Shape};
 
@@ -215,7 +215,13 @@ impl Operation {
                     "cannot quantize {values}: scales are applied in float32, so convert to it first"
                 )))
             }
-            Verb::Quantize(s) | Verb::Dequantize(s) | Verb::FakeQuantize(s) => s.check(),
+            Verb::Dequantize(scheme) => scheme.check(),
+            Verb::Quantize(scheme) | Verb::FakeQuantize(scheme) => {
+                scheme.check()?;
+                let has_both = self.layout.orientation == Orientation::Both;
+                let transposed_columns = if has_both { self.shape.rows } else { 0 };
+                scheme.check_measurable(self.shape.columns.max(transposed_columns))
+            }
         }
     }
 }

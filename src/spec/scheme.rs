@@ -8,7 +8,7 @@ use super::error::{Error, Result};
 use super::format::{Format, Kind};
 use super::grid::BlockGrid;
 use super::names::look_up;
-use super::scale::{MxRule, Scale, ScaleRecipe, ScaleRule};
+use super::scale::{CodeRange, MxRule, Scale, ScaleRecipe, ScaleRule};
 use super::shape::{Block, Shape};
 
 /// Where the scales come from when quantizing. Two amaxes are equal if their bits are.
@@ -72,6 +72,8 @@ pub struct Scheme {
     pub scale: Scale,
     /// Where the scales come from.
     pub scaling: Scaling,
+    /// Whether each block tries several scales, and takes the one with the least error.
+    pub search: bool,
     /// How elements are rounded.
     pub rounding: Rounding,
     /// The seed of stochastic rounding.
@@ -115,13 +117,19 @@ presets! {
     MXFP4 "mxfp4" = FLOAT4_E2M1FN, Block::new(1, 32), Scale::E8m0(None);
     /// e2m1, with an e4m3fn scale for each 16 elements of a row, under one float32.
     NVFP4 "nvfp4" = FLOAT4_E2M1FN, Block::new(1, 16), Scale::Nvfp4;
+    /// int4 from -8 to 7, with a bfloat16 scale for each 128 elements of a row.
+    W4A16 "w4a16" = INT4, Block::new(1, 128), Scale::Bfloat16;
+    /// The same, with a zero point beside each scale.
+    W4A16_ASYM "w4a16-asym" = INT4, Block::new(1, 128), Scale::Bfloat16WithZeroPoint;
+    /// int8 from -128 to 127, with a bfloat16 scale for each row.
+    W8A8 "w8a8" = INT8, Block::ROW, Scale::Bfloat16;
 }
 
 impl Scheme {
     /// A scheme that takes its scales from the values, and rounds to nearest even.
     pub const fn new(element: Format, block: Block, scale: Scale) -> Self {
         let (scaling, rounding) = (Scaling::Dynamic, Rounding::NearestEven);
-        Self { element, block, scale, scaling, rounding, seed: 0, first_index: 0 }
+        Self { element, block, scale, scaling, search: false, rounding, seed: 0, first_index: 0 }
     }
 
     /// Sets the format of the codes.
@@ -144,6 +152,18 @@ impl Scheme {
         Self { scaling, ..self }
     }
 
+    /// Sets whether each block searches for its scale, which lowers NVFP4's error by a seventh.
+    ///
+    /// The format stays the same. Only a scheme that [can search](Self::can_search) may.
+    pub const fn search(self, search: bool) -> Self {
+        Self { search, ..self }
+    }
+
+    /// Whether [`search`](Self::search) may be set, which it may for NVFP4.
+    pub fn can_search(self) -> bool {
+        Self::new(self.element, self.block, self.scale) == Self::NVFP4
+    }
+
     /// Sets how elements are rounded.
     pub const fn rounding(self, rounding: Rounding) -> Self {
         Self { rounding, ..self }
@@ -163,7 +183,7 @@ impl Scheme {
     pub const fn mx_rule(self) -> Option<MxRule> {
         match self.recipe().rule {
             ScaleRule::Exponent(rule) => Some(rule),
-            ScaleRule::Quotient | ScaleRule::PowerOfTwo => None,
+            ScaleRule::Quotient | ScaleRule::PowerOfTwo | ScaleRule::Search => None,
         }
     }
 
@@ -172,8 +192,14 @@ impl Scheme {
         self.recipe().has_tensor_scale
     }
 
+    /// Whether each block stores a zero point with its scale.
+    pub const fn has_zero_points(self) -> bool {
+        matches!(self.recipe().range, CodeRange::AroundZeroPoint)
+    }
+
     pub(crate) const fn recipe(self) -> ScaleRecipe {
-        self.scale.recipe(self.element)
+        let plain = self.scale.recipe(self.element);
+        if self.search { ScaleRecipe { rule: ScaleRule::Search, ..plain } } else { plain }
     }
 
     /// The rows and columns of scales that a tensor of `shape` has.
@@ -190,10 +216,27 @@ impl Scheme {
         }
     }
 
+    /// The quotient that a block's largest magnitude gets. A whole range is centred half a step under zero.
+    pub(crate) fn reach(self) -> f32 {
+        self.largest() + if self.recipe().range == CodeRange::Symmetric { 0.0 } else { 0.5 }
+    }
+
     /// The cast that takes a quotient to its code.
     pub(crate) fn element_cast(self) -> Cast {
         let cast = Cast::to(self.element).rounding(self.rounding).overflow(Overflow::Clamp);
         cast.seed(self.seed).first_index(self.first_index)
+    }
+
+    /// Fails if zero points would have to be found for blocks that devices may cut into pieces.
+    pub(crate) fn check_measurable(self, columns: u64) -> Result<()> {
+        const WIDEST: u64 = 32_768;
+        let fits = self.block.rows == 1 && self.block.columns.min(columns) <= WIDEST;
+        if fits || !self.has_zero_points() || self.scaling != Scaling::Dynamic {
+            return Ok(());
+        }
+        Err(Error::Unsupported(format!(
+            "zero points are found only for blocks of one row and up to {WIDEST} elements"
+        )))
     }
 
     /// Fails, saying why, if the parts of the scheme do not go together.
@@ -203,8 +246,16 @@ impl Scheme {
         if self.block.rows == 0 || self.block.columns == 0 {
             return refuse("a block needs at least one row and one column".to_owned());
         }
+        if self.search && !self.can_search() {
+            return refuse(format!("{} has no scale search; only nvfp4 has", self.name()));
+        }
         match element.0 {
             Kind::Float(float) if float.is_signed() && float.bits() <= 8 => {
+                if self.has_zero_points() {
+                    return refuse(format!(
+                        "zero points need int8 or int4 elements, not {element}"
+                    ));
+                }
                 // These bounds keep every scale finite, and every subnormal quotient below every code.
                 if !(1..=64).contains(&float.emax()) || float.least_exponent() < -64 {
                     return refuse(format!(
@@ -214,8 +265,10 @@ impl Scheme {
                 }
             }
             Kind::Integer(integer) if integer.is_signed() && integer.bits() <= 8 => {
-                if self.scale.format() != Format::FLOAT32 {
-                    return refuse(format!("{element} elements take f32 or pow2 scales only"));
+                if self.scale.format().bits() == 8 {
+                    return refuse(format!(
+                        "{element} elements take f32, pow2, bf16 or f16 scales only"
+                    ));
                 }
             }
             _ => {

@@ -55,9 +55,11 @@ impl Worded for Cast {
 
 impl Worded for Scheme {
     fn write(&self, text: &mut Writer) {
-        let Self { element: _, block: _, scale: _, scaling, rounding, seed, first_index } = *self;
+        let Self { element: _, block: _, scale: _, scaling, search, rounding, seed, first_index } =
+            *self;
         text.word(self.name());
         text.changed("scaling", scaling, Default::default());
+        text.changed("search", search, false);
         text.changed("rounding", rounding, Default::default());
         text.changed("seed", seed, 0);
         text.changed("first_index", first_index, 0);
@@ -66,6 +68,7 @@ impl Worded for Scheme {
     fn read(name: &str, settings: &mut Settings<'_>) -> Result<Self> {
         let mut scheme = Self::from_name(name)?;
         settings.update("scaling", &mut scheme.scaling)?;
+        settings.update("search", &mut scheme.search)?;
         settings.update("rounding", &mut scheme.rounding)?;
         settings.update("seed", &mut scheme.seed)?;
         settings.update("first_index", &mut scheme.first_index)?;

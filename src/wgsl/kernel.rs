@@ -2,7 +2,8 @@
 
 use super::tuning::{ITEM_BITS, TRANSPOSED_NEIGHBOURS};
 use crate::spec::{
-    Block, Cast, Format, Operation, Orientation, Rounding, ScaleRecipe, Scaling, Scheme, Verb,
+    Block, Cast, CodeRange, Format, Operation, Orientation, Rounding, ScaleRecipe, ScaleRule,
+    Scaling, Scheme, Verb,
 };
 
 /// What a buffer is for. Its number is its `@binding` in group 0; binding 0 is the parameters.
@@ -65,6 +66,19 @@ impl Scaled {
             ScalingKind::Amax | ScalingKind::Delayed => self.recipe.has_tensor_scale,
             ScalingKind::Supplied => false,
         }
+    }
+
+    /// Whether each scale follows from more than a maximum, so that only a team can find it.
+    pub fn needs_team(self) -> bool {
+        self.measures_blocks() && self.recipe.needs_values()
+    }
+
+    pub fn searches(self) -> bool {
+        self.needs_team() && self.recipe.rule == ScaleRule::Search
+    }
+
+    pub fn finds_zero_points(self) -> bool {
+        self.needs_team() && self.recipe.range == CodeRange::AroundZeroPoint
     }
 
     pub fn writes_scales(self) -> bool {
@@ -304,7 +318,7 @@ impl Kernel {
         })
     }
 
-    fn is_scaled_and(&self, test: impl FnOnce(Scaled) -> bool) -> bool {
+    pub(super) fn is_scaled_and(&self, test: impl FnOnce(Scaled) -> bool) -> bool {
         matches!(self.work, Work::Scaled(scaled) if test(scaled))
     }
 
@@ -352,7 +366,7 @@ impl Kernel {
 
     pub(super) fn scale_bits(&self) -> u32 {
         match self.work {
-            Work::Scaled(scaled) => scaled.recipe.storage.format().bits(),
+            Work::Scaled(scaled) => scaled.recipe.format().bits(),
             Work::Cast { .. } => 32,
         }
     }

@@ -2,8 +2,8 @@
 
 use super::template::expand;
 use crate::spec::{
-    Cast, Error, Format, Kind, MxRule, Result, Rounding, ScaleRecipe, ScaleRule, ScaleStorage,
-    Scheme,
+    Cast, CodeRange, Error, Format, Kind, MxRule, Result, Rounding, ScaleRecipe, ScaleRule,
+    ScaleStorage, Scheme,
 };
 
 /// The WGSL function library, to append to your own shader.
@@ -97,22 +97,33 @@ pub(super) fn cast_value(cast: Cast) -> String {
 }
 
 pub(super) fn scheme_value(element: Format, recipe: ScaleRecipe, rounding: Rounding) -> String {
-    let ScaleRecipe { storage, rule, has_tensor_scale } = recipe;
+    let ScaleRecipe { storage, rule, has_tensor_scale, range } = recipe;
     let storage = match storage {
         ScaleStorage::Float32 => "F32",
         ScaleStorage::E8m0 => "E8M0",
         ScaleStorage::E4m3 => "E4M3",
+        ScaleStorage::Bfloat16 => "BF16",
+        ScaleStorage::Float16 => "F16",
     };
     let rule = match rule {
         ScaleRule::Quotient => "QUOTIENT",
+        ScaleRule::Search => "SEARCH",
         ScaleRule::PowerOfTwo => "POWER_OF_TWO",
         ScaleRule::Exponent(MxRule::Floor) => "FLOOR",
         ScaleRule::Exponent(MxRule::Ceil) => "CEIL",
         ScaleRule::Exponent(MxRule::Even) => "EVEN",
         ScaleRule::Exponent(MxRule::Rceil) => "RCEIL",
     };
-    let (element, rounding) = (format_value(element), constant_name(rounding));
+    let steps = if range == CodeRange::Symmetric {
+        element
+    } else {
+        Format::signed_integer(element.bits() + 2)
+    };
+    let has_zero_points = range == CodeRange::AroundZeroPoint;
+    let ([element, steps], rounding) =
+        ([element, steps].map(format_value), constant_name(rounding));
     format!(
-        "NcScheme({element}, NC_STORAGE_{storage}, NC_RULE_{rule}, {has_tensor_scale}, {rounding})"
+        "NcScheme({element}, {steps}, NC_STORAGE_{storage}, NC_RULE_{rule}, {has_tensor_scale}, \
+         {has_zero_points}, {rounding})"
     )
 }

@@ -4,7 +4,7 @@ use super::kernel::{AmaxSource, Arrangement, Kernel, Scaled, ScalingKind, Stage,
 use super::options::{Options, Slices};
 use super::tuning;
 use super::units::Geometry;
-use crate::spec::{Block, Error, Format, Operation, Orientation, Result, ScaleLayout};
+use crate::spec::{Block, Error, Format, Operation, Orientation, Result, ScaleLayout, Scheme};
 
 /// One kernel's run over a tensor, over its blocks or on the state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,8 +128,9 @@ impl Chooser {
         };
         let is_one_block = self.operation.sides().all(|side| side.grid().count() <= 1);
         let fused = |orientation| {
-            self.fused(orientation)
-                .filter(|_| sharing >= Sharing::Measuring && scaled.measures_blocks())
+            self.fused(orientation).filter(|_| {
+                scaled.needs_team() || (sharing >= Sharing::Measuring && scaled.measures_blocks())
+            })
         };
         let shares_amax = is_one_block && scaled.scaling == ScalingKind::Dynamic;
         let needs_block_maxima =
@@ -278,15 +279,17 @@ impl Chooser {
             unit_bits,
             output_bits >= input_bits,
             largest,
-        )?;
+        );
         let held_units = turns.min(tuning::held_units(unit_bits));
         let team = Team { members, rereads: turns > held_units };
         let workgroup = (kernel.workgroup / members).max(1) * members;
         // One workgroup is slow on a long block, unless other blocks keep the rest of the GPU busy.
-        let is_slow = (self.operation.grid().count() <= 1 && team.rereads)
+        let is_slow = turns > tuning::MOST_TURNS
+            || (self.operation.grid().count() <= 1 && team.rereads)
             || (orientation != Orientation::Straight
                 && geometry.block.columns > tuning::TRANSPOSED_BLOCK_COLUMNS);
-        (!is_slow).then_some(Kernel { stage: Stage::Fused(team), workgroup, held_units, ..kernel })
+        let fused = Kernel { stage: Stage::Fused(team), workgroup, held_units, ..kernel };
+        (!is_slow || kernel.is_scaled_and(Scaled::needs_team)).then_some(fused)
     }
 
     /// Chooses the units of a kernel that goes over the elements.
@@ -294,7 +297,11 @@ impl Chooser {
         let geometry = Geometry::of(self.operation, &kernel);
         let output_bits = kernel.writes_output().then(|| kernel.output.storage_bits());
         let (grain, width) = geometry.grain_and_width();
-        let unit = tuning::unit(kernel.input.storage_bits(), output_bits, grain, width);
+        let unit = match kernel.team() {
+            // One invocation searches a whole block, so that no errors are summed across a team.
+            Some(_) if kernel.is_scaled_and(Scaled::searches) => Scheme::NVFP4.block.columns as u32,
+            _ => tuning::unit(kernel.input.storage_bits(), output_bits, grain, width),
+        };
         let [input_grain, output_grain] =
             geometry.grains_of_any_rows.map(|other| other.min(grain).min(unit));
         let starts_even =

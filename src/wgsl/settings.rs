@@ -33,6 +33,8 @@ impl Kernel {
             "RECORDS_AMAX" => self.records_amax,
             "TALLIES" => self.tallies(),
             "CODES_ARE_INPUT" => matches!(self.work, Work::Scaled(scaled) if scaled.dequantizes),
+            "SEARCHES" => self.is_scaled_and(Scaled::searches),
+            "FINDS_ZERO_POINTS" => self.is_scaled_and(Scaled::finds_zero_points),
             "IS_FUSED" => self.team().is_some(),
             "TRANSPOSES" => self.orientation != Orientation::Straight,
             "TILES_SCALES" => self.tiles_scales,
@@ -78,13 +80,9 @@ impl Kernel {
             "HELD_UNITS" => self.held_units,
             "TEAM" => self.members(),
             "TEAMS" => teams,
-            "TEAM_SLOTS" => {
-                if self.members() > 1 {
-                    teams
-                } else {
-                    0
-                }
-            }
+            "TEAM_SLOTS" if self.members() == 1 => 0,
+            "TEAM_SLOTS" if self.is_scaled_and(Scaled::finds_zero_points) => 2 * teams,
+            "TEAM_SLOTS" => teams,
             "INPUT_BITS" => self.input.storage_bits(),
             "INPUT_WORDS" => input.unit_words,
             "INPUT_ITEMS" => input.unit_words / input.item_words,
@@ -118,9 +116,13 @@ impl Kernel {
                 Arrangement::Strided => "STRIDED",
             }
             .to_owned(),
-            "NAMED_FORMATS" => {
-                named_formats([Format::FLOAT32, Format::FLOAT8_E4M3FN, Format::FLOAT8_E8M0FNU])
-            }
+            "NAMED_FORMATS" => named_formats([
+                Format::FLOAT32,
+                Format::BFLOAT16,
+                Format::FLOAT16,
+                Format::FLOAT8_E4M3FN,
+                Format::FLOAT8_E8M0FNU,
+            ]),
             _ => return None,
         })
     }

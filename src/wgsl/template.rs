@@ -20,7 +20,7 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = files! {
     "library": "addressing" "arithmetic" "cast" "conversions" "dequantize_wide" "estimate" "fast" "floats" "format"
-        "integer" "quantize" "random" "wide" "words";
+        "integer" "quantize" "random" "search" "wide" "words";
     "access": "held" "load" "map" "maxima" "output" "parameters" "reduce" "scales" "scheme" "state"
         "store" "tally" "tensor" "units";
     "kernels": "apply" "clear" "convert" "epilogue" "fused" "maxima" "pad" "partials" "prologue" "scaled"

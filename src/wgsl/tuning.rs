@@ -27,7 +27,7 @@ const SMALL_TEAM: u32 = 8;
 const USUAL_TEAM: u32 = 128;
 const LARGEST_TEAM: u32 = 512;
 /// A block whose team would take more turns gets more invocations from two passes.
-const MOST_TURNS: u64 = 16;
+pub(super) const MOST_TURNS: u32 = 16;
 
 /// When transposing, this many neighbours take units of one output row, and the next take the next
 /// row. With one, stores fill half a sector and run at a third of the speed.
@@ -53,7 +53,7 @@ pub(super) fn held_units(unit_bits: u32) -> u32 {
     (MOST_HELD_BITS / unit_bits).clamp(1, MOST_HELD_UNITS)
 }
 
-/// The invocations that share a block of `units`, and the turns that each takes, if a team suits it.
+/// The invocations that share a block of `units`, and the turns that each takes.
 ///
 /// Where `stores_dominate`, a team has pairs of members, so that its stores fill whole sectors.
 pub(super) fn team(
@@ -61,9 +61,9 @@ pub(super) fn team(
     unit_bits: u32,
     stores_dominate: bool,
     largest_workgroup: u32,
-) -> Option<(u32, u32)> {
+) -> (u32, u32) {
     let largest = 1 << LARGEST_TEAM.min(largest_workgroup).ilog2();
-    let units = Some(units).filter(|&units| units <= MOST_TURNS * u64::from(largest))? as u32;
+    let units = units.min(1 << 30) as u32;
     let usual_turns = (ADJACENT_BITS / unit_bits).clamp(1, MOST_HELD_UNITS);
     let wanted = units.div_ceil(usual_turns);
     let team = if wanted > SMALL_TEAM {
@@ -79,5 +79,5 @@ pub(super) fn team(
     } else {
         wanted
     };
-    Some((team, units.div_ceil(team)))
+    (team, units.div_ceil(team))
 }

@@ -1,7 +1,9 @@
 //! Scaled quantization on the host path, against the CPU kernels.
 
 use narrowcast::selftest::{Case, random_operation};
-use narrowcast::{Block, Format, Gpu, Operation, Quantized, Rounding, Scaling, Scheme, Shape};
+use narrowcast::{
+    Block, Format, Gpu, Operation, Quantized, Rounding, Scale, Scaling, Scheme, Shape,
+};
 
 use crate::rig::{self, check, check_seeds, check_uncounted, gpus};
 
@@ -20,6 +22,24 @@ fn every_preset_both_ways() {
         );
         let verb = [Operation::quantize, Operation::fake_quantize][nth / 2 % 2];
         check_seeds(&gpus, verb(scheme, other, shape));
+    }
+}
+
+#[test]
+fn searches_and_zero_points_in_any_shape() {
+    let (gpus, searched) = (gpus(), Scheme::NVFP4.search(true));
+    let by_row = Scheme::W8A8.scale(Scale::Float16WithZeroPoint);
+    for operation in [
+        Operation::quantize(searched, BF16, Shape::new(131, 512)),
+        Operation::fake_quantize(searched.scaling(Scaling::Amax(0.1)), F32, Shape::new(9, 41)),
+        Operation::quantize(by_row, F32, Shape::new(1, 32_768)),
+        Operation::fake_quantize(
+            by_row.rounding(Rounding::Stochastic),
+            Format::FLOAT16,
+            Shape::new(40, 333),
+        ),
+    ] {
+        check_seeds(&gpus, operation);
     }
 }
 

@@ -5,4 +5,5 @@ pub(super) mod bfloat16;
 pub(super) mod float16;
 pub(super) mod narrow;
 pub(super) mod steps;
+pub(super) mod whole_range;
 pub(super) mod widen;

@@ -4,6 +4,7 @@ use fearless_simd::{Simd, f32x16, i32x16, prelude::*, u8x32, u16x32, u32x16};
 
 use super::bfloat16;
 use super::steps::{Flags, LaneOrder, TileScales, in_steps, steps, with_vectors, write_pair};
+use super::whole_range::ZERO_POINT;
 use crate::cpu::element::power_of_two;
 use crate::cpu::losses::NO_LOSSES;
 use crate::cpu::memory::Writer;
@@ -43,33 +44,44 @@ impl Widener {
 
     /// Writes a float's values in `OUT` bytes, which hold them exactly.
     pub fn widen<const OUT: usize>(&self, tile: Tile<'_>) {
-        self.each::<OUT, 0, false>(tile, TileScales::NONE);
+        self.each::<OUT, 0, false, false>(tile, TileScales::NONE);
     }
 
     /// Writes products in `OUT` bytes. Scales are positive, and nothing overflows or becomes zero.
-    pub fn multiply<const OUT: usize>(&self, tile: Tile<'_>, scales: TileScales<'_>) {
-        specialized!(PER: usize = scales.per, [1, 16] => {
-            specialized!(INTEGER: bool = self.is_integer, [false, true] => {
-                self.each::<OUT, PER, INTEGER>(tile, scales)
-            })
+    pub fn multiply<const OUT: usize>(
+        &self,
+        tile: Tile<'_>,
+        scales: TileScales<'_>,
+        has_zero_points: bool,
+    ) {
+        specialized!(PER: usize = scales.per, [1, 16] => match (self.is_integer, has_zero_points) {
+            (false, _) => self.each::<OUT, PER, false, false>(tile, scales),
+            (true, false) => self.each::<OUT, PER, true, false>(tile, scales),
+            (true, true) => self.each::<OUT, PER, true, true>(tile, scales),
         })
     }
 
     #[inline(always)]
-    fn each<const OUT: usize, const PER: usize, const INTEGER: bool>(
+    fn each<const OUT: usize, const PER: usize, const INTEGER: bool, const ZERO_POINTS: bool>(
         &self,
         tile: Tile<'_>,
         scales: TileScales<'_>,
     ) {
         in_steps::<1, OUT>(tile, scales, |input, output, streams, _, scales| {
-            with_vectors!(simd => self.run::<_, OUT, PER, INTEGER>(simd, input, Writer::new(output, streams), scales));
+            with_vectors!(simd => self.run::<_, OUT, PER, INTEGER, ZERO_POINTS>(simd, input, Writer::new(output, streams), scales));
             Some(NO_LOSSES)
         });
     }
 
     /// `PER` elements share each scale. With no scales, `PER` is 0.
     #[inline(always)]
-    fn run<S: Simd, const OUT: usize, const PER: usize, const INTEGER: bool>(
+    fn run<
+        S: Simd,
+        const OUT: usize,
+        const PER: usize,
+        const INTEGER: bool,
+        const ZERO_POINTS: bool,
+    >(
         self,
         simd: S,
         input: &[u8],
@@ -91,7 +103,12 @@ impl Widener {
             let mut values = [self.value::<S, INTEGER>(a), self.value::<S, INTEGER>(b)];
             if PER > 0 {
                 let by = LaneOrder::<OUT>::scales::<S, PER>(simd, scales, at);
-                values = [values[0] * by[0], values[1] * by[1]];
+                values = match ZERO_POINTS {
+                    true => {
+                        [around_zero_point(values[0], by[0]), around_zero_point(values[1], by[1])]
+                    }
+                    false => [values[0] * by[0], values[1] * by[1]],
+                };
             }
             let [a, b]: [u32x16<S>; 2] = [values[0].bitcast(), values[1].bitcast()];
             if OUT == 2 {
@@ -115,4 +132,12 @@ impl Widener {
         let value: f32x16<S> = lifted.bitcast();
         value.min(value.mul_add(2.0, -self.least_normal))
     }
+}
+
+/// The product of a code's distance from the zero point that `divisor` carries, and the rest of it.
+#[inline(always)]
+fn around_zero_point<S: Simd>(code: f32x16<S>, divisor: f32x16<S>) -> f32x16<S> {
+    let divisor: u32x16<S> = divisor.bitcast();
+    let zero_point: f32x16<S> = ((divisor << 24).bitcast::<i32x16<S>>() >> 24).to_float();
+    (code - zero_point) * (divisor & !ZERO_POINT).bitcast::<f32x16<S>>()
 }

@@ -6,14 +6,17 @@ mod dequantize;
 mod quantize;
 mod runs;
 mod scales;
+mod search;
 
 use std::sync::Mutex;
 
-use self::blocks::{DivisorsByTile, find_maxima};
+use self::blocks::{DivisorsByTile, Side, find_maxima};
 use self::dequantize::Dequantizer;
 use self::quantize::Quantizer;
 use self::runs::BlockWalk;
+use self::scales::HalfScales;
 use super::scratch::{self, Spare, TILE};
+use super::simd::vectorized;
 use super::threads;
 use super::tiles::{Span, there_and_back, width};
 use crate::spec::{
@@ -47,7 +50,7 @@ struct ScaledLoops<'a> {
     scheme: &'a Scheme,
     walk: BlockWalk,
     /// The input's format, if each block's largest magnitude has to be found.
-    searched: Option<FloatFormat>,
+    measured: Option<FloatFormat>,
     tensor_scale: f32,
     quantizer: Option<Quantizer<'a>>,
     dequantizer: Option<Dequantizer>,
@@ -88,11 +91,11 @@ pub(super) fn execute(
     let loops = ScaledLoops {
         scheme,
         walk: BlockWalk::new(operation.grid()),
-        searched: source.filter(|_| !matches!(stored, StoredScales::Read(_)) && !is_given),
+        measured: source.filter(|_| !matches!(stored, StoredScales::Read(_)) && !is_given),
         tensor_scale,
         quantizer: source.map(|from| Quantizer::new(scheme, from)),
         dequantizer: (!matches!(operation.verb, Verb::Quantize(_)))
-            .then(|| Dequantizer::new(scheme.element, operation.values)),
+            .then(|| Dequantizer::new(scheme, operation.values)),
     };
     let unit = span.in_whole_bytes(loops.walk.band.0);
     let slab = unit * (SLAB / unit).max(1);
@@ -118,13 +121,17 @@ impl ScaledLoops<'_> {
         scratch::with(|spare, blocks| {
             let each = |slab: Span<'_>| {
                 let range = self.walk.blocks(slab.range());
-                blocks.clear();
-                blocks.resize(range.len(), 0);
-                if let Some(from) = self.searched {
-                    let maxima = (range.start, &mut blocks[..]);
-                    find_maxima(&self.walk, from, slab.source(), slab.range(), maxima, spare);
-                }
-                self.find_divisors(blocks, stored.first(self.scale_bytes(&slab)), spare);
+                let blocks = self.measure(blocks, range.len(), |from, maxima| {
+                    find_maxima(
+                        &self.walk,
+                        from,
+                        slab.source(),
+                        slab.range(),
+                        (range.start, maxima),
+                        spare,
+                    );
+                });
+                self.find_divisors(&slab, blocks, stored.first(self.scale_bytes(&slab)), spare);
                 self.convert(slab, range.start, blocks, spare)
             };
             span.chunks(slab).map(each).sum()
@@ -133,11 +140,12 @@ impl ScaledLoops<'_> {
 
     /// Does a job whose blocks are too few to share out, so that threads work on parts of them.
     fn in_two_passes(&self, span: Span<'_>, threads: usize, stored: StoredScales<'_>) -> Losses {
-        let mut blocks = vec![0; self.walk.blocks(span.range()).len()];
-        if let Some(from) = self.searched {
-            find_maxima_on(threads, &self.walk, from, span.source(), span.len, &mut blocks);
-        }
-        scratch::with(|spare, _| self.find_divisors(&mut blocks, stored, spare));
+        let mut room = Vec::new();
+        let blocks =
+            self.measure(&mut room, self.walk.blocks(span.range()).len(), |from, maxima| {
+                find_maxima_on(threads, &self.walk, from, span.source(), span.len, maxima);
+            });
+        scratch::with(|spare, _| self.find_divisors(&span, blocks, stored, spare));
         let task_len = threads::task_len(span.len, threads, TILE);
         threads::share(threads, span.chunks(task_len), |task| {
             let range = self.walk.blocks(task.range());
@@ -145,10 +153,51 @@ impl ScaledLoops<'_> {
         })
     }
 
-    /// Takes `blocks` from their largest magnitudes, where those were sought, to their divisors.
-    fn find_divisors(&self, blocks: &mut [u32], stored: StoredScales<'_>, spare: Spare<'_>) {
-        if let (None, Scaling::Amax(amax)) = (self.searched, self.scheme.scaling) {
+    /// Has `find` measure `count` blocks, if they need it. Each gets its largest magnitude, or with
+    /// zero points its scale.
+    fn measure<'r>(
+        &self,
+        room: &'r mut Vec<u32>,
+        count: usize,
+        mut find: impl FnMut((FloatFormat, Side), &mut [u32]),
+    ) -> &'r mut [u32] {
+        room.clear();
+        room.resize(if self.scheme.has_zero_points() { 2 * count } else { count }, 0);
+        let (blocks, below) = room.split_at_mut(count);
+        match self.measured {
+            Some(from) if self.scheme.has_zero_points() => {
+                find((from, Side::Above), blocks);
+                find((from, Side::Below), below);
+                let (rule, above) = (HalfScales::new(self.scheme), &mut *blocks);
+                vectorized! {
+                    for (block, &below) in above.iter_mut().zip(&*below) {
+                        *block = rule.code_with_zero_point(*block, below);
+                    }
+                }
+            }
+            Some(from) => find((from, Side::Both), blocks),
+            None => {}
+        }
+        blocks
+    }
+
+    /// Takes the `blocks` of `span` from what [`measure`](Self::measure) left to their divisors.
+    fn find_divisors(
+        &self,
+        span: &Span<'_>,
+        blocks: &mut [u32],
+        stored: StoredScales<'_>,
+        spare: Spare<'_>,
+    ) {
+        if let (None, Scaling::Amax(amax)) = (self.measured, self.scheme.scaling) {
             blocks.fill(scales::given(amax));
+        }
+        if let Some(from) = self.measured.filter(|_| self.scheme.recipe().needs_values()) {
+            if self.scheme.search {
+                search::best_codes(&self.walk, from, span, self.tensor_scale, blocks);
+            }
+            let stored = if let StoredScales::Write(bytes) = stored { Some(bytes) } else { None };
+            return scales::write(self.scheme, self.tensor_scale, blocks, stored);
         }
         match stored {
             StoredScales::Write(bytes) => {
@@ -160,7 +209,7 @@ impl ScaledLoops<'_> {
             StoredScales::Read(bytes) => {
                 scales::read(self.scheme, self.tensor_scale, bytes, blocks);
                 if self.quantizer.is_some() {
-                    scales::discard_unusable(blocks);
+                    scales::discard_unusable(self.scheme, blocks);
                 }
             }
         }
@@ -191,7 +240,7 @@ impl ScaledLoops<'_> {
 fn find_maxima_on(
     threads: usize,
     walk: &BlockWalk,
-    format: FloatFormat,
+    (format, side): (FloatFormat, Side),
     input: &[u8],
     len: usize,
     maxima: &mut [u32],
@@ -209,7 +258,7 @@ fn find_maxima_on(
             scratch::with(|spare, own| {
                 own.clear();
                 own.resize(range.len(), 0);
-                find_maxima(walk, format, input, elements, (range.start, own), spare);
+                find_maxima(walk, (format, side), input, elements, (range.start, own), spare);
                 for (amax, own) in threads::locked(&maxima)[range].iter_mut().zip(own) {
                     *amax = (*amax).max(*own);
                 }
@@ -228,9 +277,9 @@ pub(super) fn amax(format: FloatFormat, input: &[u8], len: usize) -> u32 {
         (BlockWalk::new(BlockGrid::new(Shape::new(1, len as u64), Block::TENSOR)), [0]);
     match threads::worth(len) {
         1 => scratch::with(|spare, _| {
-            find_maxima(&walk, format, input, 0..len, (0, &mut amax), spare)
+            find_maxima(&walk, (format, Side::Both), input, 0..len, (0, &mut amax), spare)
         }),
-        threads => find_maxima_on(threads, &walk, format, input, len, &mut amax),
+        threads => find_maxima_on(threads, &walk, (format, Side::Both), input, len, &mut amax),
     }
     amax[0]
 }

@@ -55,7 +55,10 @@ pub fn arrays(name: &str, axes: &[u64], scheme: Scheme) -> Vec<Array> {
     // Loaders would convert the value of an F8_E8M0 to their uint8, and not take its bits.
     let scale_format = match scheme.recipe().storage {
         ScaleStorage::E8m0 => Format::UINT8,
-        storage @ (ScaleStorage::Float32 | ScaleStorage::E4m3) => storage.format(),
+        ScaleStorage::Float32
+        | ScaleStorage::E4m3
+        | ScaleStorage::Bfloat16
+        | ScaleStorage::Float16 => scheme.scale.format(),
     };
     let Shape { rows, columns } = scheme.scales_shape(shape);
     let scale_axes =

@@ -11,8 +11,8 @@ use crate::files::norms::Norms;
 use crate::files::tensor::{ScaledCodes, Tensor};
 use crate::run::Device;
 use crate::spec::{
-    Block, Cast, Format, Job, Losses, Overflow, Quantized, Scale, ScaleRecipe, ScaleRule, Scaling,
-    Scheme, Shape, Values, ValuesMut,
+    Block, Cast, Format, Job, Losses, Overflow, Quantized, Scale, Scaling, Scheme, Shape, Values,
+    ValuesMut,
 };
 
 /// What a first pass found, for scales that depend on more than one slab.
@@ -234,27 +234,24 @@ impl<'a> Worker<'a> {
         maxima: &Maxima,
     ) -> crate::spec::Result<Losses> {
         let losses = self.narrow()?;
-        let ScaleRecipe { storage, rule, has_tensor_scale } = scheme.recipe();
-        let scheme = scheme.scaling(match has_tensor_scale {
+        let scheme = scheme.scaling(match scheme.has_tensor_scale() {
             true => Scaling::Amax(maxima.tensor),
             false => Scaling::Dynamic,
         });
         let Range { start, end } = slab.scales(scheme);
         let quantized = &mut self.quantized;
-        quantized.scales.resize(storage.format().bytes_for(end - start) as usize, 0);
+        quantized.scales.resize(scheme.scale.format().bytes_for(end - start) as usize, 0);
         let mut prepare = |scheme: Scheme, shape: Shape| {
             (quantized.scheme, quantized.shape) = (scheme, shape);
             quantized.codes.resize(scheme.element.bytes_for(shape.elements()) as usize, 0);
         };
         let scheme = scheme.first_index(slab.start());
-        match (maxima.blocks.get(start as usize..end as usize), rule) {
-            (None, _) => prepare(scheme, slab.shape),
-            (
-                Some(maxima),
-                ScaleRule::Quotient | ScaleRule::PowerOfTwo | ScaleRule::Exponent(_),
-            ) => {
-                // The blocks reach beyond this slab. Under these rules a scale depends only on its
-                // block's amax, so quantizing each amax as a block of one gives the right scales.
+        match maxima.blocks.get(start as usize..end as usize) {
+            None => prepare(scheme, slab.shape),
+            Some(maxima) => {
+                // The blocks reach beyond this slab. The check refuses blocks so large unless a scale
+                // depends only on their amax, so quantizing each amax as a block of one gives the right scales.
+                scheme.check_measurable(slab.whole.columns)?;
                 prepare(scheme.block(Block::new(1, 1)), Shape::new(1, end - start));
                 crate::run::quantize(maxima, quantized)?;
                 (quantized.scheme, quantized.shape) =

@@ -82,7 +82,9 @@ pub fn scale(scheme: Scheme) -> String {
         (_, Some(rule)) => format!("e8m0, by the {} rule", Scale::E8m0(Some(rule))),
         (Scale::Nvfp4, _) => "e4m3fn, under one float32".to_owned(),
         (Scale::PowerOfTwo, _) => "float32, a power of two".to_owned(),
-        _ => "float32".to_owned(),
+        (Scale::Bfloat16WithZeroPoint, _) => "bfloat16, with a zero point".to_owned(),
+        (Scale::Float16WithZeroPoint, _) => "float16, with a zero point".to_owned(),
+        (scale, _) => scale.format().to_string(),
     }
 }
 
