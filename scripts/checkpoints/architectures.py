@@ -31,7 +31,8 @@ def logits(folder: Path, strict: bool = True) -> Any:
     config = json.loads((folder / "config.json").read_text())
     if "quantization_config" in config:
         # Rounded activations would hide a small fault in the weights.
-        config["quantization_config"]["config_groups"]["group_0"]["input_activations"] = None
+        for group in config["quantization_config"]["config_groups"].values():
+            group["input_activations"] = None
         (folder / "config.json").write_text(json.dumps(config))
     loaded: Any = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
     model, faults = loaded

@@ -1,13 +1,14 @@
 """Checks what narrowcast says of each loader against that loader.
 
-    python scripts/checkpoints/loaders.py VLLM_WHEEL [WORD...]
+    python scripts/checkpoints/loaders.py VLLM_WHEEL [REGEX...]
 
 Small random models are converted by default, and for each loader alone. transformers runs each
 output beside its dequantized twin, and vLLM chooses a scheme for each layer. What narrowcast will
-write for neither is put together here, and neither may run it. Words select cases by their names.
+write for neither is put together here, and neither may run it. Regular expressions select cases.
 """
 
 import json
+import re
 import shutil
 import sys
 import tempfile
@@ -37,7 +38,21 @@ PARTS_OF_EXPERTS = [
     "*.experts.1.*",
     "*.experts.*.gate_proj.*",
 ]
+INTEGERS = ["w4a16", "w4a16-asym", "w8a8"]
 CASES = [
+    *((model, scheme) for model in ("dense", "fp16", "f32", "experts") for scheme in INTEGERS),
+    *(("ragged", f"w4a16-asym --block {block}") for block in ("1x64", "1x32", "1xall")),
+    *(("experts", f"w4a16 --exclude {part}") for part in PARTS_OF_EXPERTS),
+    ("experts", "w8a8 --exclude *.experts.*"),
+    ("dense", "nvfp4 --override *.v_proj=fp8-row --override lm_head=fp8-row"),
+    ("dense", "w4a16 --override model.layers.0=w8a8 --override *.down_proj=w4a16-asym"),
+    ("dense", "fp16 --override *.mlp=w4a16 --override *.1.self_attn=fp8-block"),
+    ("dense", "mxfp4 --override *.o_proj=bf16 --override model.embed_tokens=f32"),
+    ("experts", "fp8-row --override *.experts=w4a16"),
+    ("experts", "w4a16-asym --override *.experts=fp8-row"),
+    ("experts", "fp8-row --override *.o_proj=nvfp4 --override *.experts=bf16"),
+    ("experts", "w4a16 --override *.1.mlp.experts=int4/1x64/bf16"),
+    ("experts", "w4a16 --override *.1.mlp.experts=fp8-row"),
     *((model, scheme) for model in ("dense", "experts") for scheme in SCHEMES),
     *(("fp16", scheme) for scheme in ("fp8-row", "mxfp8", "mxfp4", "nvfp4")),
     *(("f32", scheme) for scheme in ("fp8-block", "nvfp4")),
@@ -65,10 +80,10 @@ def in_transformers(folder: Path, twin: Path) -> str:
     return "runs" if (found - expected).norm() < TOLERANCE * expected.norm() else "garbage"
 
 
-def observe(folder: Path, source: Path) -> dict[str, str]:
+def observe(folder: Path) -> dict[str, str]:
     twin = folder.with_name("twin")
     shutil.rmtree(twin, ignore_errors=True)
-    convert(folder, twin, json.loads((source / "config.json").read_text())["dtype"])
+    convert(folder, twin, json.loads((folder / "config.json").read_text())["dtype"])
     try:
         vllm_selection.check(folder)
         vllm = "runs"
@@ -102,7 +117,7 @@ def check(source: Path, words: str) -> tuple[bool, str]:
                 raise
             continue
         said = {verdict["loader"]: verdict["outcome"] for verdict in report["loaders"]}
-        seen = observe(output, source)
+        seen = observe(output)
         # With no kernels, vLLM's garbage cannot be told from its failure.
         wrong = said["transformers"] != seen["transformers"]
         wrong |= (said["vllm"] == "runs") != (seen["vllm"] == "runs")
@@ -113,7 +128,7 @@ def check(source: Path, words: str) -> tuple[bool, str]:
             break
     if not lines:
         assemble(source, output, scheme, options)
-        seen = observe(output, source)
+        seen = observe(output)
         return "runs" not in seen.values(), f"refused for both, {seen}"
     return agrees, "; ".join(lines)
 
@@ -122,7 +137,7 @@ def main() -> None:
     logging.set_verbosity_error()  # type: ignore[no-untyped-call,unused-ignore]
     logging.disable_progress_bar()  # type: ignore[no-untyped-call,unused-ignore]
     vllm_selection.install(Path(sys.argv[1]))
-    cases = [case for case in CASES if all(word in " ".join(case) for word in sys.argv[2:])]
+    cases = [case for case in CASES if all(re.search(w, " ".join(case)) for w in sys.argv[2:])]
     failures = 0
     with tempfile.TemporaryDirectory() as work:
         for name, (model_type, dtype, sizes) in MODELS.items():

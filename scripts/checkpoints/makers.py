@@ -32,12 +32,22 @@ def compressed_tensors(work: Path) -> Cases:
     from compressed_tensors.quantization import QuantizationConfig, dequantize
 
     presets = "FP8 FP8_DYNAMIC FP8_BLOCK MXFP8A16 MXFP4A16 NVFP4A16 W8A8 W8A16 W4A16"
-    for preset in presets.split():
-        quantize(tiny_model("llama"), preset, work / preset)
-        config = json.loads((work / preset / "config.json").read_text())["quantization_config"]
+    made = [(preset, "bfloat16", False) for preset in presets.split()]
+    made += [("W4A16_ASYM", dtype, False) for dtype in ("bfloat16", "float16", "float32")]
+    # It must also read our own folders as we do.
+    made += [(p, d, True) for p in ("W4A16", "W4A16_ASYM", "W8A8") for d in ("bfloat16", "float16")]
+    for preset, dtype, is_ours in made:
+        case = f"{preset} in {dtype}" + (", by narrowcast" if is_ours else "")
+        model = tiny_model("llama").to(getattr(torch, dtype))
+        if is_ours:
+            model.save_pretrained(work / "dense")
+            convert(work / "dense", work / case, preset)
+        else:
+            quantize(model, preset, work / case)
+        config = json.loads((work / case / "config.json").read_text())["quantization_config"]
         scheme: Any = next(iter(QuantizationConfig.model_validate(config).config_groups.values()))
         compressor: Any = BaseCompressor.get_value_from_registry(config["format"])
-        stored, expected = load_file(work / preset / "model.safetensors"), {}
+        stored, expected = load_file(work / case / "model.safetensors"), {}
         for layer in (n.removesuffix("weight_scale") for n in stored if n.endswith("weight_scale")):
             parts = {n.removeprefix(layer): t for n, t in stored.items() if n.startswith(layer)}
             if preset == "NVFP4A16":
@@ -51,7 +61,7 @@ def compressed_tensors(work: Path) -> Cases:
             else:
                 weight = compressor.decompress(parts, scheme)["weight"]
             expected[layer + "weight"] = weight
-        yield preset, work / preset, expected
+        yield case, work / case, expected
 
 
 def deepseek(work: Path) -> Cases:

@@ -37,7 +37,10 @@ def quantize(model: Any, preset: str, output: Path) -> None:
                 if hasattr(layer, "weight_global_scale"):
                     outer = generate_gparam(least.min(), greatest.max())
                     layer.weight_global_scale.copy_(outer)
-                layer.weight_scale.copy_(calculate_qparams(least, greatest, arguments, outer)[0])
+                scale, zero_point = calculate_qparams(least, greatest, arguments, outer)
+                layer.weight_scale.copy_(scale)
+                if not arguments.symmetric:
+                    layer.weight_zero_point.copy_(zero_point)
     compressor = ModelCompressor.from_pretrained_model(model)
     compressor.compress_model(model)
     model.save_pretrained(output)

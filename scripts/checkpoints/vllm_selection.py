@@ -93,15 +93,22 @@ def layers(folder: Path) -> dict[str, tuple[int, bool]]:
     return found
 
 
+def group_of(layer: str, described: dict[str, Any]) -> Any:
+    """The config group that names the layer, or else the first."""
+    groups = list(described["config_groups"].values())
+    return next((group for group in groups if layer in group["targets"]), groups[0])
+
+
 def check(folder: Path) -> None:
     """Raises what vLLM would, or ValueError if it would expect other tensors than there are."""
     ct, fp8 = sys.modules[f"{CT}.compressed_tensors"], sys.modules[FP8_UTILS]
     described = json.loads((folder / "config.json").read_text())["quantization_config"]
-    block = described["config_groups"]["group_0"]["weights"].get("block_structure")
     config = ct.CompressedTensorsConfig.from_config(described)
     found = layers(folder)
     for name, (rows, is_quantized) in found.items():
         parent, _, leaf = name.rpartition(".")
+        weights = group_of(name, described)["weights"]
+        block = weights.get("block_structure")
         if ".experts." in name:
             experts = ct.RoutedExperts()
             experts.moe_config = MagicMock()
@@ -115,7 +122,12 @@ def check(folder: Path) -> None:
         else:
             fused = next((whole for whole, parts in FUSED.items() if leaf in parts), None)
             layer = ct.ParallelLMHead() if name == "lm_head" else ct.LinearBase()
-            expects_scales = bool(config.get_scheme(layer, f"{parent}.{fused}" if fused else name))
+            whole = f"{parent}.{fused}" if fused else name
+            expects_scales = bool(config.get_scheme(layer, whole))
+            if expects_scales:
+                chosen = config.get_scheme_dict(layer, whole)["weights"]
+                if chosen != type(chosen).model_validate(weights):
+                    raise ValueError(f"vLLM reads {name} in another group's scheme")
             if block and expects_scales and fused:
                 sizes = [found[f"{parent}.{part}"][0] for part in FUSED[fused]]
                 fp8.validate_fp8_block_shape(SimpleNamespace(), 1, sum(sizes), 1, sizes, block)

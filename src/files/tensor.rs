@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::array::Array;
+use super::layouts::words::ZeroPoints;
 use crate::spec::{Format, Scheme, Shape};
 
 /// A tensor of a [`Checkpoint`](super::Checkpoint), as a model sees it: a quantized one has
@@ -27,6 +28,7 @@ impl Tensor {
             scaled.name = name_in(place, &scaled.name);
             scaled.scales.file += first;
             scaled.outer.iter_mut().for_each(|outer| outer.stored.file += first);
+            scaled.zero_points.iter_mut().for_each(|zero_points| zero_points.0.file += first);
         }
         tensor
     }
@@ -80,7 +82,9 @@ impl Tensor {
     pub(super) fn parts(&self) -> impl Iterator<Item = &Array> {
         let outer = self.scaled.iter().filter_map(|scaled| scaled.outer.as_ref());
         let scales = self.scaled.iter().map(|scaled| &scaled.scales);
-        std::iter::once(&self.data).chain(scales).chain(outer.map(|outer| &outer.stored))
+        let zero_points = self.scaled.iter().filter_map(|s| Some(&s.zero_points.as_ref()?.0));
+        let parts = scales.chain(outer.map(|outer| &outer.stored)).chain(zero_points);
+        std::iter::once(&self.data).chain(parts)
     }
 
     /// Whether reading a run of its elements gathers them from all over the file.
@@ -100,6 +104,8 @@ pub struct ScaledCodes {
     /// This array has the format that the scales are really in, whatever the file calls it.
     pub scales: Array,
     pub outer: Option<OuterScale>,
+    /// What is subtracted from each block's codes, and where each block's lies.
+    pub zero_points: Option<Box<(Array, ZeroPoints)>>,
     /// What each byte of codes is XORed with, to turn offset integers into two's complement.
     pub flip: u8,
     /// Whether the codes have the dense tensor's last two axes exchanged.

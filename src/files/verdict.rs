@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::message::{Message, Setting, message};
-use crate::spec::Scheme;
+use crate::spec::{Block, Scheme};
 
 /// A program that runs model folders.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -81,6 +81,8 @@ impl fmt::Display for Verdict {
 pub struct Unloadable {
     /// The loaders that would not run it.
     pub verdicts: Vec<Verdict>,
+    /// The blocks with which the target's own scheme would run, in every loader that was asked for.
+    pub blocks: Vec<Block>,
     /// The schemes in which the same tensors would run, in every loader that was asked for.
     pub schemes: Vec<Scheme>,
     /// The values of [`Options::loader`](crate::files::Options::loader) that would work.
@@ -90,10 +92,13 @@ pub struct Unloadable {
 impl Unloadable {
     pub(super) fn message(&self) -> Message {
         let reasons: String = self.verdicts.iter().map(|verdict| format!(". {verdict}")).collect();
+        let blocks = self.blocks.iter().map(|block| Setting::Block.with(block));
         let schemes = self.schemes.iter().map(|scheme| Setting::Target.with(scheme));
         let loaders = self.loaders.iter().map(|loader| Setting::Loader.with(loader.name()));
         let joints = std::iter::once(". These would work: ").chain(std::iter::repeat(", "));
-        let ways = joints.zip(schemes.chain(loaders)).map(|(joint, way)| message![joint, way]);
+        let ways = joints
+            .zip(blocks.chain(schemes).chain(loaders))
+            .map(|(joint, way)| message![joint, way]);
         message!["the model is not written", reasons, Message::join(ways)]
     }
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn codes(len: usize, seed: u64) -> Vec<u8> {
+pub fn codes(len: usize, seed: u64) -> Vec<u8> {
     let mut random = fastrand::Rng::with_seed(seed);
     (0..len).map(|_| random.u8(..0x7F) | random.u8(..2) << 7).collect()
 }
@@ -15,7 +15,7 @@ fn fp8(code: u8) -> f32 {
     float8::F8E4M3::from_bits(code).to_f32()
 }
 
-fn nibble(bytes: &[u8], at: usize) -> u8 {
+pub fn nibble(bytes: &[u8], at: usize) -> u8 {
     bytes[at / 2] >> (at % 2 * 4) & 15
 }
 
@@ -24,12 +24,12 @@ fn fp4(bytes: &[u8], at: usize) -> f32 {
     if nibble(bytes, at) < 8 { magnitude } else { -magnitude }
 }
 
-fn dense(shape: &[usize], value: impl Fn(usize) -> f32) -> Array {
+pub fn dense(shape: &[usize], value: impl Fn(usize) -> f32) -> Array {
     f32s(shape, &(0..shape.iter().product()).map(value).collect::<Vec<_>>())
 }
 
 /// A folder whose scales are never in the shard of their codes.
-fn model(quantization: Value, arrays: &Arrays) -> Scratch {
+pub fn model(quantization: Value, arrays: &Arrays) -> Scratch {
     let (dir, config) =
         (Scratch::new(), json!({ "model_type": "llama", "quantization_config": quantization }));
     dir.save_model("in", &config, arrays, arrays.len());
@@ -37,7 +37,7 @@ fn model(quantization: Value, arrays: &Arrays) -> Scratch {
 }
 
 #[track_caller]
-fn assert_reads(dir: &Scratch, name: &str, expected: Array) {
+pub fn assert_reads(dir: &Scratch, name: &str, expected: Array) {
     dir.convert("in", "out", &to("f32 --force")).unwrap();
     assert!(dir.load("out") == named([(name, expected)]), "found {:?}", dir.load("out").keys());
     assert_eq!(dir.json("out/config.json"), json!({ "model_type": "llama", "dtype": "float32" }));

@@ -72,7 +72,10 @@ fn each_loader_gets_its_verdict() {
 fn a_refusal_names_what_works() {
     let dir = models(128, "bfloat16");
     let Err(Error::Unloadable(refusal)) = outcomes(&dir, "moe", "out", "nvfp4") else { panic!() };
-    assert_eq!(refusal.schemes, [Scheme::FP8_TENSOR, Scheme::FP8_ROW, Scheme::MXFP4]);
+    assert_eq!(
+        refusal.schemes,
+        [Scheme::FP8_TENSOR, Scheme::FP8_ROW, Scheme::MXFP4, Scheme::W4A16]
+    );
     assert_eq!(refusal.loaders, [Loader::Transformers, Loader::Vllm]);
     for (input, options, reason) in [
         ("moe", "nvfp4", "transformers would compute garbage"),
@@ -217,6 +220,9 @@ fn fake_quantization_is_quantizing_and_converting_back() {
         "fp8-row *",
         "fp8-block",
         "mxfp4",
+        "w4a16",
+        "w4a16-asym",
+        "w8a8 --for=vllm",
         "nvfp4 --for=vllm",
         "nvfp4 --for=transformers",
     ];

@@ -9,6 +9,7 @@ mod errors;
 mod folders;
 mod fuzz;
 mod inputs;
+mod integers;
 mod layouts;
 mod loaders;
 mod measures;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// Checks the codes, scales, fake quantization and way back against the calls on whole slices.
-fn check(name: &str, rounding: Rounding, rows: usize, columns: usize) {
+pub fn check(name: &str, rounding: Rounding, rows: usize, columns: usize) {
     let (dir, values) = (Scratch::new(), random(rows * columns, 3));
     let shape = Shape::new(rows as u64, columns as u64);
     let scheme = name.parse::<Scheme>().unwrap().rounding(rounding).seed(11);
@@ -23,8 +23,12 @@ fn check(name: &str, rounding: Rounding, rows: usize, columns: usize) {
     let mut options = Options::to(Target::Scheme(scheme));
     assert_eq!(dir.convert("w.npy", "q.safetensors", &options).unwrap().total(), losses, "{about}");
     let found = dir.load("q.safetensors");
-    assert!(found.get("w").or(found.get("w_packed")).unwrap().bytes == whole.codes, "{about}");
-    assert!(found["w_scale"].bytes == whole.scales, "scales of {about}");
+    if found.contains_key("w_shape") {
+        assert!(found == crate::integers::in_words(&whole), "{about}");
+    } else {
+        assert!(found.get("w").or(found.get("w_packed")).unwrap().bytes == whole.codes, "{about}");
+        assert!(found["w_scale"].bytes == whole.scales, "scales of {about}");
+    }
 
     let mut expected = vec![0f32; values.len()];
     narrowcast::dequantize(&whole, &mut expected).unwrap();

@@ -2,7 +2,8 @@
 
 use std::{collections::HashMap, path::Path};
 
-use super::layout::{MakerLayout, is_wide_float};
+use super::layout::{MakerLayout, is_wide_float, short_scale};
+use super::words::{SHAPE, ZERO_POINTS, ZeroPoints};
 use crate::files::array::{Array, MAX_AXES};
 use crate::files::error::{Error, Result};
 use crate::files::input::reader::Reader;
@@ -88,6 +89,9 @@ impl<'a> Binder<'a> {
             outer.value = self.reader.scalar(&outer.stored)?;
             self.assign(&outer.stored, ArrayRole::Part);
         }
+        if let Some(zero_points) = &scaled.zero_points {
+            self.assign(&zero_points.0, ArrayRole::Part);
+        }
         self.assign(codes, ArrayRole::Codes(Box::new(scaled)));
         Ok(())
     }
@@ -109,6 +113,10 @@ impl<'a> Binder<'a> {
                     Ok(fit) => fits.push(fit),
                     Err(why) => drop(misfit.get_or_insert(why)),
                 }
+            }
+            // In a model that has both kinds of group, the symmetric layout fits every tensor.
+            if fits.iter().any(|(_, scaled)| scaled.zero_points.is_some()) {
+                fits.retain(|(_, scaled)| scaled.zero_points.is_some());
             }
             let Some((codes, scaled)) = fits.pop() else {
                 misfit.map_or(Ok(()), |why| Err(self.unknown(&why)))?;
@@ -134,7 +142,7 @@ impl<'a> Binder<'a> {
 
     /// The axes that compressed-tensors stores beside packed codes, or none.
     fn declared_axes(&mut self, stem: &str) -> Result<Vec<u64>> {
-        let Some(shape) = self.find(stem, "_shape") else { return Ok(Vec::new()) };
+        let Some(shape) = self.find(stem, SHAPE) else { return Ok(Vec::new()) };
         let (Array { name, format, .. }, len) = (shape, shape.elements());
         if format.as_integer().is_none() || len > MAX_AXES as u64 {
             return Err(self.unknown(&format!("{name} is {format} {:?}, and no shape", shape.axes)));
@@ -148,12 +156,13 @@ impl<'a> Binder<'a> {
     }
 
     /// Takes what compressed-tensors stores and the values no longer depend on.
-    fn take_redundant(&mut self, name: &str) -> Result<()> {
-        if let Some(shape) = self.find(name, "_shape") {
+    pub fn take_redundant(&mut self, name: &str) -> Result<()> {
+        if let Some(shape) = self.find(name, SHAPE) {
             self.assign(shape, ArrayRole::Part);
         }
-        let small = |array: &&Array| array.bytes() <= 16 << 20;
-        if let Some(zero_points) = self.find(name, "_zero_point").filter(small) {
+        // Zero points in words are offset, so bytes of zero are no zeros there.
+        let small = |array: &&Array| array.bytes() <= 16 << 20 && array.format != Format::INT32;
+        if let Some(zero_points) = self.find(name, ZERO_POINTS).filter(small) {
             let mut bytes = Vec::new();
             self.reader.elements(zero_points, 0..zero_points.elements(), &mut bytes)?;
             if bytes.iter().all(|&byte| byte == 0) {
@@ -259,6 +268,22 @@ impl<'a> Binder<'a> {
         } else if scales.format == Format::FLOAT8_E8M0FNU && scheme.scale == Scale::F32 {
             scheme.scale = Scale::E8m0(None);
         }
+        let mut zero_points = None;
+        if layout.has_zero_points {
+            if scheme.element.as_integer().is_none() {
+                return Err(format!("{name} has zero points, and is not of integers"));
+            }
+            let stored = self.need(stem, ZERO_POINTS)?;
+            let places = ZeroPoints::of(stored, scheme.element, wanted).ok_or_else(|| {
+                format!("{}, and not the zero points of {wanted} scales", describe(stored))
+            })?;
+            zero_points = Some(Box::new((stored.clone(), places)));
+        }
+        if let (Some(scale), Some(_)) =
+            (short_scale(scales.format, layout.has_zero_points), scheme.element.as_integer())
+        {
+            scheme.scale = scale;
+        }
         let MakerLayout { flip, transposed, .. } = *layout;
         Ok(ScaledCodes {
             name,
@@ -266,6 +291,7 @@ impl<'a> Binder<'a> {
             scheme,
             scales,
             outer,
+            zero_points,
             flip,
             transposed,
             padding: 0,

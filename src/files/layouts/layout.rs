@@ -1,6 +1,6 @@
 //! The description of one way to store a quantized tensor.
 
-use crate::spec::{Block, Format};
+use crate::spec::{Block, Format, Scale, Scheme};
 
 /// How a maker stores a tensor. Each name is a suffix to a stem that they all share.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,6 +16,7 @@ pub struct MakerLayout {
     /// The format of the scales, unless any float will do.
     pub scale_format: Option<Format>,
     pub flip: u8,
+    pub has_zero_points: bool,
     /// Whether the codes are [.., out, in / 32, 16] for a dense [.., in, out].
     pub transposed: bool,
 }
@@ -33,6 +34,7 @@ impl MakerLayout {
             block,
             scale_format,
             flip: 0,
+            has_zero_points: false,
             transposed: false,
         }
     }
@@ -47,6 +49,22 @@ impl MakerLayout {
         let (packed, scale_format) = (Some((Format::UINT8, element)), Some(scale_format));
         Self { codes, packed, scale_format, ..Self::plain("_scale", Block::new(1, group)) }
     }
+}
+
+/// The kind of scale that is stored in `format`, if that is a 16-bit float.
+pub fn short_scale(format: Format, has_zero_points: bool) -> Option<Scale> {
+    match (format, has_zero_points) {
+        (Format::BFLOAT16, false) => Some(Scale::Bfloat16),
+        (Format::BFLOAT16, true) => Some(Scale::Bfloat16WithZeroPoint),
+        (Format::FLOAT16, false) => Some(Scale::Float16),
+        (Format::FLOAT16, true) => Some(Scale::Float16WithZeroPoint),
+        _ => None,
+    }
+}
+
+/// The format of a scheme's scales, apart from any zero points.
+pub fn scale_format(scheme: Scheme) -> Format {
+    scheme.recipe().storage.format()
 }
 
 /// Whether it is a float too wide to be a code.

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::binder::Binder;
 use super::layout::MakerLayout;
+use super::words;
 use crate::files::error::Result;
 use crate::files::input::folder::Folder;
 use crate::files::input::names::MODELOPT_CONFIG;
@@ -123,8 +124,8 @@ fn compressed_tensors(config: &Value) -> Result<Vec<MakerLayout>, String> {
         if !weights.is_null() {
             let format =
                 group["format"].as_str().or(config["format"].as_str()).unwrap_or("unnamed");
-            if weights["symmetric"] == false {
-                return Err(format!("{name} is asymmetric, with zero points"));
+            if weights["symmetric"] == false && weights["type"] != "int" {
+                return Err(format!("{name} has zero points, and is not of integers"));
             }
             let layout = group_layout(format, weights);
             add(
@@ -144,15 +145,16 @@ fn group_layout(format: &str, weights: &Value) -> Option<MakerLayout> {
         "block" => block(&weights["block_structure"])?,
         _ => return None,
     };
-    let plain = MakerLayout::plain("_scale", block);
+    let has_zero_points = weights["symmetric"] == false;
+    let plain = MakerLayout { has_zero_points, ..MakerLayout::plain("_scale", block) };
     let packed = |element, scales| MakerLayout {
         block,
         ..MakerLayout::grouped("_packed", element, 1, scales)
     };
-    let offset = |element, flip| MakerLayout {
+    let offset = |element| MakerLayout {
         codes: "_packed",
         packed: Some((Format::INT32, element)),
-        flip,
+        flip: words::flip(element),
         ..plain
     };
     Some(match (format, weights["num_bits"].as_u64()?) {
@@ -163,8 +165,8 @@ fn group_layout(format: &str, weights: &Value) -> Option<MakerLayout> {
         ("nvfp4-pack-quantized", 4) => {
             MakerLayout { outer: Some(("_global_scale", true)), ..packed(FP4, FP8) }
         }
-        ("pack-quantized", 4) if weights["type"] == "int" => offset(Format::INT4, 0x88),
-        ("pack-quantized", 8) if weights["type"] == "int" => offset(Format::INT8, 0x80),
+        ("pack-quantized", 4) if weights["type"] == "int" => offset(Format::INT4),
+        ("pack-quantized", 8) if weights["type"] == "int" => offset(Format::INT8),
         _ => return None,
     })
 }

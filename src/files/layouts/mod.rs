@@ -4,10 +4,11 @@
 
 mod binder;
 mod comfy;
-mod layout;
+pub mod layout;
 mod makers;
 pub mod ours;
 pub mod strays;
+pub mod words;
 
 use std::path::Path;
 

@@ -1,13 +1,14 @@
 //! The layout that we write: compressed-tensors' arrays, and a record of them in the header.
 
 use super::binder::Binder;
-use super::layout::MakerLayout;
+use super::layout::{MakerLayout, scale_format};
+use super::words::{self, ZeroPoints, is_in_words};
 use crate::files::array::{self, Array};
 use crate::files::error::Result;
 use crate::files::json::{Axes, Entries, ONLY_STRING_KEYS, Object};
 use crate::files::safetensors;
 use crate::files::tensor::ScaledCodes;
-use crate::spec::{Block, Format, ScaleStorage, Scheme, Shape};
+use crate::spec::{Block, Format, Scheme, Shape};
 
 /// The key of our record in a header's metadata.
 pub const KEY: &str = "narrowcast";
@@ -27,38 +28,45 @@ struct Recorded<Shape> {
 
 fn layout(scheme: Scheme) -> MakerLayout {
     let has_dtype = scheme.element.bits() == 8 && safetensors::dtype(scheme.element).is_some();
+    let in_words = is_in_words(scheme);
     MakerLayout {
-        codes: if has_dtype { "" } else { "_packed" },
+        flip: if in_words { words::flip(scheme.element) } else { 0 },
+        has_zero_points: scheme.has_zero_points(),
+        codes: if has_dtype && !in_words { "" } else { "_packed" },
         outer: scheme.has_tensor_scale().then_some(("_global_scale", true)),
-        scale_format: Some(scheme.scale.format()),
+        scale_format: Some(scale_format(scheme)),
         ..MakerLayout::plain("_scale", scheme.block)
     }
 }
 
 /// Whether the schemes store the same, whatever rule chose the scales.
 pub fn stores_like(a: Scheme, b: Scheme) -> bool {
-    (a.element, a.block, a.scale.format()) == (b.element, b.block, b.scale.format())
+    let stored = |s: Scheme| (s.element, s.block, scale_format(s), s.has_zero_points());
+    stored(a) == stored(b)
 }
 
-/// The arrays that hold a quantized tensor: codes, scales and, for NVFP4, the global scale.
+/// The arrays that hold a quantized tensor: codes and scales, and then NVFP4's global scale or, for
+/// integers in words, the shape and any zero points.
 pub fn arrays(name: &str, axes: &[u64], scheme: Scheme) -> Vec<Array> {
     let (layout, shape) = (layout(scheme), Shape::of(axes));
     let array = |suffix: &str, format, axes| Array::new([name, suffix].concat(), format, axes);
     let keeps_rows = stores_like(scheme, Scheme::MXFP4) || stores_like(scheme, Scheme::NVFP4);
+    let rank = axes.len() as u64;
     let (format, axes) = match axes {
         _ if layout.codes.is_empty() => (scheme.element, axes.to_vec()),
+        _ if is_in_words(scheme) => {
+            let (columns, rows) = axes.split_last().unwrap_or((&1, &[]));
+            (Format::INT32, [rows, &[columns.div_ceil(words::per_word(scheme.element))]].concat())
+        }
         [rows @ .., last] if keeps_rows && last % 2 == 0 => {
             (Format::UINT8, [rows, &[last / 2]].concat())
         }
         _ => (Format::UINT8, vec![scheme.element.bytes_for(shape.elements())]),
     };
     // Loaders would convert the value of an F8_E8M0 to their uint8, and not take its bits.
-    let scale_format = match scheme.recipe().storage {
-        ScaleStorage::E8m0 => Format::UINT8,
-        ScaleStorage::Float32
-        | ScaleStorage::E4m3
-        | ScaleStorage::Bfloat16
-        | ScaleStorage::Float16 => scheme.scale.format(),
+    let scale_format = match scale_format(scheme) {
+        Format::FLOAT8_E8M0FNU => Format::UINT8,
+        other => other,
     };
     let Shape { rows, columns } = scheme.scales_shape(shape);
     let scale_axes =
@@ -69,6 +77,13 @@ pub fn arrays(name: &str, axes: &[u64], scheme: Scheme) -> Vec<Array> {
         array(layout.scales, scale_format, scale_axes),
     ]);
     arrays.extend(layout.outer.map(|(suffix, _)| array(suffix, Format::FLOAT32, vec![1])));
+    if is_in_words(scheme) {
+        arrays.push(array(words::SHAPE, Format::INT64, vec![rank]));
+    }
+    if scheme.has_zero_points() {
+        let axes = ZeroPoints::packed(scheme.element, Shape::new(rows, columns)).axes();
+        arrays.push(array(words::ZERO_POINTS, Format::INT32, axes));
+    }
     arrays
 }
 
@@ -125,5 +140,10 @@ fn bind_one(binder: &mut Binder<'_>, name: String, axes: Vec<u64>, scheme: Schem
         Ok((codes, binder.scales(&name, &layout, scheme, name.clone(), axes)?))
     };
     let (codes, scaled) = fit().map_err(|why: String| binder.unknown(&why))?;
-    binder.commit(codes, ScaledCodes { recorded: true, ..scaled })
+    let mut padding = 0;
+    if is_in_words(scheme) {
+        padding = words::padding(scheme.element, Shape::of(&scaled.axes).columns);
+        binder.take_redundant(&name)?;
+    }
+    binder.commit(codes, ScaledCodes { recorded: true, padding, ..scaled })
 }

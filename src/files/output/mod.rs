@@ -3,6 +3,7 @@
 mod privacy;
 mod shard;
 mod staging;
+mod words;
 mod writer;
 
 use std::collections::{BTreeMap, BTreeSet};

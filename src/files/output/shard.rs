@@ -5,6 +5,7 @@ use std::{path::Path, ptr};
 
 use super::writer::{OutputFile, Writer};
 use crate::files::error::{Context, Error, Result};
+use crate::files::layouts::words::is_in_words;
 use crate::files::manifest::Checksum;
 use crate::files::message::{Message, Setting, message};
 use crate::files::norms::Norms;
@@ -146,9 +147,7 @@ fn transform(
 ) -> Result<Losses> {
     let tensor = step.tensor;
     if let (Action::Copy, Some(scaled)) = (step.action, &tensor.scaled) {
-        let (Worker { reader, quantized, .. }, scheme) = (worker, scaled.scheme);
-        reader.codes(&tensor.data, scheme.element.bits(), slab.range(), &mut quantized.codes)?;
-        reader.elements(&scaled.scales, slab.scales(scheme), &mut quantized.scales)?;
+        worker.load_quantized(tensor, scaled, slab)?;
         return Ok(Losses::default());
     }
     let read = worker.load(tensor, slab)?;
@@ -224,6 +223,10 @@ fn store(
         );
     };
     let quantized = &worker.quantized;
+    if is_in_words(scheme) {
+        let tensor = (step.tensor.axes(), scheme);
+        return super::words::store(writer, &step.arrays, tensor, slab, quantized);
+    }
     writer.write(codes, scheme.element.bits(), slab.range(), &quantized.codes)?;
     if slab.starts_block(scheme.block) {
         let repeated = (step.adjustment == Some(Adjustment::RepeatedScale))

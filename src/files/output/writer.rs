@@ -103,6 +103,17 @@ impl Writer<'_> {
         self.put(offset, &shifted)
     }
 
+    /// Adds the bits of `bytes` to the items from `first` on, whose other bits are other slabs'.
+    pub fn merge(&mut self, array: &Array, first: u64, mut bytes: Vec<u8>) -> io::Result<()> {
+        let (offset, mut there) = (array.offset + array.format.bytes_for(first), bytes.clone());
+        self.output.checksum.add(offset, &bytes);
+        let _seams = self.output.seams.lock().unwrap_or_else(PoisonError::into_inner);
+        self.file.seek(SeekFrom::Start(offset))?;
+        self.file.read_exact(&mut there)?;
+        bytes.iter_mut().zip(there).for_each(|(byte, other)| *byte |= other);
+        self.put(offset, &bytes)
+    }
+
     fn write_soon(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         const SMALL: usize = 16 << 10;
         if bytes.len() > SMALL {

@@ -14,10 +14,11 @@ use crate::spec::Scheme;
 const BASE_PREFIXES: [&str; 3] = ["model.", "transformer.", "gpt_neox."];
 const HEAD: &str = "lm_head";
 
-fn floats(mut arguments: Members, bits: u32, dynamic: bool) -> Node {
-    arguments.set("type", "float");
-    arguments.set("num_bits", bits);
-    arguments.set("symmetric", true);
+/// Completes the description of the weights of `scheme` or, if `dynamic`, of their activations.
+fn described(mut arguments: Members, scheme: Scheme, dynamic: bool) -> Node {
+    arguments.set("type", if scheme.element.as_integer().is_some() { "int" } else { "float" });
+    arguments.set("num_bits", scheme.element.bits());
+    arguments.set("symmetric", !scheme.has_zero_points());
     arguments.set("dynamic", dynamic);
     arguments.into()
 }
@@ -80,7 +81,9 @@ fn group(
     let (format, weights) = storage.describe(scheme.block);
     // Static activation scales would need calibration data, and fp4 activations cost accuracy.
     let activations = match storage {
-        Storage::Fp8Tensor | Storage::Fp8Row => Some(members!({ "strategy": "token" })),
+        Storage::Fp8Tensor | Storage::Fp8Row | Storage::W8a8 => {
+            Some(members!({ "strategy": "token" }))
+        }
         Storage::Fp8Block if !tensors.iter().any(|tensor| is_ragged(tensor, scheme)) => {
             Some(members!({ "strategy": "group", "group_size": scheme.block.columns }))
         }
@@ -91,8 +94,8 @@ fn group(
         members!({
             "targets": targets,
             "format": format,
-            "weights": floats(weights, scheme.element.bits(), false),
-            "input_activations": activations.map_or_else(Node::null, |activations| floats(activations, 8, true)),
+            "weights": described(weights, scheme, false),
+            "input_activations": activations.map_or_else(Node::null, |activations| described(activations, scheme, true)),
             "output_activations": Node::null(),
         }),
     ))

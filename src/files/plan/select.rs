@@ -6,7 +6,7 @@ use super::options::{Options, Pick};
 use super::overrides::Claim;
 use super::pinned::Pinned;
 use super::step::{Action, LeftOut, Step};
-use super::storage::Storage;
+use super::storage::{self, Storage};
 use super::{config, linear, loaders};
 use crate::files::array::Kind;
 use crate::files::checkpoint::Checkpoint;
@@ -53,7 +53,12 @@ pub fn select<'a>(
     }
     let selector =
         Selector { input, options, output, loadable, dense: config::dense_format(input) };
-    let targets: Vec<_> = options.targets().collect();
+    let dtype = config::model_format(input, options);
+    let in_output = |target| match (target, output) {
+        (Target::Scheme(scheme), Kind::Folder) => Target::Scheme(storage::for_model(scheme, dtype)),
+        _ => target,
+    };
+    let targets: Vec<_> = options.targets().map(in_output).collect();
     let pinned = |&target: &Target| Pinned::new(input, target).filter(|_| !output.is_array());
     let pinned: Vec<_> = targets.iter().map(pinned).collect();
     let leave = |name: &str, why| LeftOut { name: name.to_owned(), why };

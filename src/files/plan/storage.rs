@@ -2,6 +2,7 @@
 
 use crate::files::document::{Members, members};
 use crate::files::error::{Error, Result};
+use crate::files::layouts::layout::{scale_format, short_scale};
 use crate::files::layouts::ours::stores_like;
 use crate::files::message::{Message, Setting, message};
 use crate::files::tensor::Tensor;
@@ -17,15 +18,30 @@ pub enum Storage {
     Mxfp8,
     Mxfp4,
     Nvfp4,
+    W4a16,
+    W4a16Asym,
+    W8a8,
 }
 
-use Storage::{Fp8Block, Fp8Group, Fp8Row, Fp8Tensor, Mxfp4, Mxfp8, Nvfp4};
+use Storage::{Fp8Block, Fp8Group, Fp8Row, Fp8Tensor, Mxfp4, Mxfp8, Nvfp4, W4a16, W4a16Asym, W8a8};
 
 impl Storage {
-    pub const ALL: [Self; 7] = [Fp8Tensor, Fp8Row, Fp8Group, Fp8Block, Mxfp8, Mxfp4, Nvfp4];
+    pub const ALL: [Self; 10] =
+        [Fp8Tensor, Fp8Row, Fp8Group, Fp8Block, Mxfp8, Mxfp4, Nvfp4, W4a16, W4a16Asym, W8a8];
 
     pub fn of(scheme: Scheme) -> Option<Self> {
-        if (scheme.element, scheme.scale.format()) != (Format::FLOAT8_E4M3FN, Format::FLOAT32) {
+        if scheme.element.as_integer().is_some() {
+            let has_short_scales = scale_format(scheme).bits() == 16;
+            return match (scheme.element, scheme.has_zero_points()) {
+                _ if !has_short_scales || scheme.block.rows != 1 => None,
+                (Format::INT4, false) => Some(W4a16),
+                (Format::INT4, true) => Some(W4a16Asym),
+                (_, false) if scheme.block == Block::ROW => Some(W8a8),
+                _ => None,
+            };
+        } else if (scheme.element, scheme.scale.format())
+            != (Format::FLOAT8_E4M3FN, Format::FLOAT32)
+        {
             return [Mxfp8, Mxfp4, Nvfp4].into_iter().find(|s| stores_like(scheme, s.scheme()));
         }
         match scheme.block {
@@ -61,6 +77,9 @@ impl Storage {
             Mxfp8 => Scheme::MXFP8,
             Mxfp4 => Scheme::MXFP4,
             Nvfp4 => Scheme::NVFP4,
+            W4a16 => Scheme::W4A16,
+            W4a16Asym => Scheme::W4A16_ASYM,
+            W8a8 => Scheme::W8A8,
         }
     }
 
@@ -78,8 +97,26 @@ impl Storage {
             Mxfp8 => ("mxfp8-quantized", grouped("group", "torch.uint8")),
             Mxfp4 => ("mxfp4-pack-quantized", grouped("group", "torch.uint8")),
             Nvfp4 => ("nvfp4-pack-quantized", grouped("tensor_group", "torch.float8_e4m3fn")),
+            W4a16 | W4a16Asym if columns == Block::ALL => {
+                ("pack-quantized", members!({ "strategy": "channel" }))
+            }
+            W4a16 | W4a16Asym => {
+                ("pack-quantized", members!({ "strategy": "group", "group_size": columns }))
+            }
+            W8a8 => ("int-quantized", members!({ "strategy": "channel" })),
         }
     }
+}
+
+/// `scheme` as a folder holds it for a model that computes in `dtype`.
+///
+/// Loaders convert the scales of integers to that dtype, and must not round them. A float32 model
+/// keeps bfloat16 scales: transformers widens them, and vLLM runs the model in bfloat16.
+pub fn for_model(scheme: Scheme, dtype: Format) -> Scheme {
+    let has_short_scales = Storage::of(scheme).is_some() && scale_format(scheme).bits() == 16;
+    let format = if dtype == Format::FLOAT16 { dtype } else { Format::BFLOAT16 };
+    let scale = short_scale(format, scheme.has_zero_points()).filter(|_| has_short_scales);
+    scheme.scale(scale.unwrap_or(scheme.scale))
 }
 
 /// Whether the tensor's rows end in part of one of the scheme's blocks.

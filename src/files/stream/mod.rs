@@ -4,3 +4,4 @@ pub mod maxima;
 pub mod pipeline;
 pub mod slabs;
 pub mod worker;
+mod zero_points;

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use super::slabs::Slab;
+use super::zero_points;
 use crate::files::checkpoint::Checkpoint;
 use crate::files::error::{Error, Result};
 use crate::files::input::reader::{Reader, transpose};
@@ -55,16 +56,16 @@ impl ValueBuffer {
 /// Each call works on `values`, and leaves its result there or in `quantized`.
 pub struct Worker<'a> {
     pub reader: Reader<'a>,
-    device: &'a Device,
+    pub(super) device: &'a Device,
     pub values: ValueBuffer,
     pub quantized: Quantized,
     spare: ValueBuffer,
     /// The values that [`error`](Self::error) measures against.
     originals: ValueBuffer,
     /// The codes and scales being dequantized.
-    codes: Vec<u8>,
+    pub(super) codes: Vec<u8>,
     stored_scales: Vec<u8>,
-    scales: Vec<f32>,
+    pub(super) scales: Vec<f32>,
 }
 
 impl<'a> Worker<'a> {
@@ -105,9 +106,21 @@ impl<'a> Worker<'a> {
                 &mut self.stored_scales,
             )?;
             let at = (part.start() - slab.start()) as usize * 4;
-            losses += self.apply_scales(scaled, part.shape, Some(at))?;
+            losses += match zero_points::read(&mut self.reader, scaled, part)? {
+                Some(zero_points) => self
+                    .apply_zero_points(scaled, part.shape, at, &zero_points)
+                    .map_err(|cause| Error::conversion(&scaled.name, cause))?,
+                None => self.apply_scales(scaled, part.shape, Some(at))?,
+            };
         }
         Ok(losses)
+    }
+
+    /// Takes the `count` scales just read to float32.
+    pub(super) fn widen_scales(&mut self, format: Format, count: u64) -> crate::spec::Result<()> {
+        self.scales.resize(count as usize, 0.0);
+        let stored = Values::new(format, &self.stored_scales, count)?;
+        crate::run::convert(Cast::to(Format::FLOAT32), stored, &mut self.scales).map(drop)
     }
 
     /// A slab's rows are columns of the stored matrices, whose blocks lie along their rows.
@@ -170,10 +183,7 @@ impl<'a> Worker<'a> {
         shape: Shape,
         at: Option<usize>,
     ) -> crate::spec::Result<Losses> {
-        let count = scheme.scales_shape(shape).elements();
-        self.scales.resize(count as usize, 0.0);
-        let stored = Values::new(scale_format, &self.stored_scales, count)?;
-        crate::run::convert(Cast::to(Format::FLOAT32), stored, &mut self.scales)?;
+        self.widen_scales(scale_format, scheme.scales_shape(shape).elements())?;
         match outer {
             Some((outer, true)) => self.scales.iter_mut().for_each(|k| *k /= outer),
             Some((outer, false)) => self.scales.iter_mut().for_each(|k| *k *= outer),
@@ -270,6 +280,10 @@ impl<'a> Worker<'a> {
     /// Takes what [`quantize`](Self::quantize) made to float32, just as if a file had held it.
     pub fn read_back(&mut self) -> crate::spec::Result<Losses> {
         let Quantized { scheme, shape, .. } = self.quantized;
+        if scheme.has_zero_points() {
+            let room = self.values.room(Format::FLOAT32, shape.elements());
+            return self.device.run(Job::dequantize(&self.quantized, room)?);
+        }
         // Dividing by the rounded reciprocal is not the same as multiplying by the tensor's scale.
         let outer = scheme.has_tensor_scale().then(|| (self.global_scale(), true));
         std::mem::swap(&mut self.codes, &mut self.quantized.codes);

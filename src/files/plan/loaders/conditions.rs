@@ -5,14 +5,14 @@ use std::hash::Hash;
 
 use serde_json::Value;
 
-use super::rules::{Rule, When};
+use super::rules::{GROUP_SIZES, Rule, When};
 use crate::files::layouts::ours::stores_like;
 use crate::files::plan::step::{Adjustment, Step};
 use crate::files::plan::storage::{Storage, is_ragged};
 use crate::files::plan::{linear, quantization};
 use crate::files::tensor::Tensor;
 use crate::files::verdict::Loader;
-use crate::spec::{Format, Scheme};
+use crate::spec::{Block, Format, Scheme};
 
 /// A tensor of the output.
 pub struct Written<'a> {
@@ -93,6 +93,10 @@ impl<'a> Model<'a> {
             When::BareFloat4 => first(&|w| w.is_float_of(4)),
             When::NotBfloat16 => first(&|_| self.dtype != Format::BFLOAT16),
             When::RaggedRows => first(&Written::is_ragged),
+            When::RareGroupSize => first(&|w| {
+                let size = w.scheme.map_or(Block::ALL, |scheme| scheme.block.columns);
+                size != Block::ALL && !GROUP_SIZES.contains(&size)
+            }),
             When::BlockAcrossFusedLayers => first(&|w| {
                 let parts =
                     linear::leading_fused_rows(w.tensor, self.config.unwrap_or(&Value::Null));

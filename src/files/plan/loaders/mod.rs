@@ -6,7 +6,7 @@ mod rules;
 
 use super::options::Options;
 use super::step::{Action, Adjustment, Step};
-use super::storage::Storage;
+use super::storage::{Storage, for_model};
 use super::{config, linear};
 use crate::files::array::Kind;
 use crate::files::checkpoint::Checkpoint;
@@ -14,7 +14,7 @@ use crate::files::destination::Destination;
 use crate::files::error::{Error, Result};
 use crate::files::layouts::ours;
 use crate::files::verdict::{Loader, Outcome, Unloadable, Verdict};
-use crate::spec::Scheme;
+use crate::spec::{Block, Scheme, Target};
 use conditions::{Model, Written};
 use rules::{RULES, When};
 
@@ -46,10 +46,11 @@ pub fn check(
     } else if destination.kind.is_array() {
         return Ok(Vec::new());
     }
+    let dtype = config::model_format(input, options);
     let model = |scheme: Option<Scheme>, only| Model {
         tensors: steps.iter().map(|step| Written::new(step, scheme, only)).collect(),
         config: input.config(),
-        dtype: config::model_format(input, options),
+        dtype,
         is_folder,
     };
     let verdicts = judge(&model(None, options.loader));
@@ -72,11 +73,19 @@ pub fn check(
     }
     let works_alone = |&only: &Loader| is_acceptable(&judge(&model(None, Some(only))), Some(only));
     let works = |&scheme: &Scheme| {
-        let verdicts = judge(&model(Some(scheme), options.loader));
+        let verdicts = judge(&model(Some(for_model(scheme, dtype)), options.loader));
         verdicts.iter().filter(|v| options.loader.is_none_or(|only| only == v.loader)).all(runs)
     };
     let schemes = Storage::ALL.map(Storage::scheme).into_iter();
+    let works_in = |block: &Block| match options.target {
+        Target::Scheme(own) => {
+            Storage::of(own.block(*block)) == Storage::of(own) && works(&own.block(*block))
+        }
+        Target::Cast(_) => false,
+    };
+    let groups = rules::GROUP_SIZES.into_iter().map(|size| Block::new(1, size));
     Err(Error::Unloadable(Unloadable {
+        blocks: groups.filter(works_in).collect(),
         loaders: Loader::ALL.into_iter().filter(works_alone).collect(),
         schemes: schemes.filter(|scheme| is_quantized && works(scheme)).collect(),
         verdicts: verdicts

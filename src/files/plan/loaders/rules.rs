@@ -3,7 +3,7 @@
 //! `scripts/checkpoints/loaders.py` checks them against both.
 
 use crate::files::plan::storage::Storage::{
-    self, Fp8Block, Fp8Group, Fp8Row, Fp8Tensor, Mxfp4, Mxfp8, Nvfp4,
+    self, Fp8Block, Fp8Group, Fp8Row, Fp8Tensor, Mxfp4, Mxfp8, Nvfp4, W4a16, W4a16Asym, W8a8,
 };
 use crate::files::verdict::Loader::{self, Transformers, Vllm};
 use crate::files::verdict::Outcome::{self, Fails, Garbage, Runs};
@@ -12,6 +12,9 @@ use crate::spec::Format;
 /// The formats of unscaled weights that both loaders convert to the model's dtype.
 pub const DENSE_FORMATS: [Format; 5] =
     [Format::FLOAT32, Format::FLOAT16, Format::BFLOAT16, Format::FLOAT64, Format::FLOAT8_E4M3FN];
+
+/// The sizes of group that vLLM's usual int4 kernel, Marlin, takes.
+pub const GROUP_SIZES: [u64; 3] = [128, 64, 32];
 
 /// What must be true of a tensor for a rule to apply.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +30,8 @@ pub enum When {
     NotBfloat16,
     /// Its rows end in part of a group.
     RaggedRows,
+    /// Its groups are neither whole rows nor of 32, 64 or 128.
+    RareGroupSize,
     /// A block would lie across two of the layers that vLLM fuses it with.
     BlockAcrossFusedLayers,
     /// Layers that vLLM fuses it with are stored in another way.
@@ -93,7 +98,7 @@ pub const RULES: &[Rule] = &[
     },
     Rule {
         loaders: BOTH,
-        storages: &[Fp8Group, Mxfp8, Mxfp4, Nvfp4],
+        storages: &[Fp8Group, Mxfp8, Mxfp4, Nvfp4, W4a16, W4a16Asym],
         when: When::RaggedRows,
         outcome: Fails,
         why: "it needs rows of whole groups",
@@ -117,6 +122,22 @@ pub const RULES: &[Rule] = &[
     },
     Rule {
         loaders: &[Transformers],
+        storages: &[W4a16Asym],
+        when: When::Expert,
+        outcome: Fails,
+        why: "it drops the zero points of experts",
+        cure: None,
+    },
+    Rule {
+        loaders: &[Transformers],
+        storages: &[W8a8],
+        when: When::Expert,
+        outcome: Garbage,
+        why: "it does not read int8 experts",
+        cure: None,
+    },
+    Rule {
+        loaders: &[Transformers],
         storages: &[Fp8Group, Fp8Block, Mxfp8],
         when: When::Expert,
         outcome: Fails,
@@ -125,7 +146,7 @@ pub const RULES: &[Rule] = &[
     },
     Rule {
         loaders: &[Transformers],
-        storages: &[Fp8Tensor, Fp8Row, Mxfp4, Nvfp4],
+        storages: &[Fp8Tensor, Fp8Row, Mxfp4, Nvfp4, W4a16],
         when: When::MixedExperts,
         outcome: Garbage,
         why: "it stacks a layer's experts, and only some are quantized",
@@ -133,7 +154,7 @@ pub const RULES: &[Rule] = &[
     },
     Rule {
         loaders: &[Transformers],
-        storages: &[Mxfp4, Nvfp4],
+        storages: &[Mxfp4, Nvfp4, W4a16],
         when: When::MixedExpertMatrices,
         outcome: Garbage,
         why: "it drops the dense matrices of 4-bit experts",
@@ -141,10 +162,10 @@ pub const RULES: &[Rule] = &[
     },
     Rule {
         loaders: &[Transformers],
-        storages: &[Mxfp4, Nvfp4],
+        storages: &[Mxfp4, Nvfp4, W4a16, W4a16Asym, W8a8],
         when: When::BesideDenseExperts,
         outcome: Fails,
-        why: "it takes all the experts of a 4-bit model to be quantized",
+        why: "it takes all the experts of a 4-bit or int8 model to be quantized",
         cure: Some("select the experts too"),
     },
     Rule {
@@ -217,6 +238,14 @@ pub const RULES: &[Rule] = &[
         when: When::ExpertWithUnitScaleInFloat16,
         outcome: Garbage,
         why: "in float16, it zeroes the small scales of experts whose global scale is 1",
+        cure: None,
+    },
+    Rule {
+        loaders: &[Vllm],
+        storages: &[W4a16, W4a16Asym],
+        when: When::RareGroupSize,
+        outcome: Runs,
+        why: "it needs another kernel than its usual one, which takes groups of 32, 64 or 128",
         cure: None,
     },
     Rule {
