@@ -3,7 +3,7 @@
 #import library/arithmetic
 #import library/estimate
 
-// A scale is a storage format, a rule and an optional second level, as in `src/spec/scale.rs`.
+// These are the parts of a kind of scale, as in `src/spec/scale.rs`.
 const NC_STORAGE_F32 = 0u;
 const NC_STORAGE_E8M0 = 1u;
 const NC_STORAGE_E4M3 = 2u;

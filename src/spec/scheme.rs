@@ -159,9 +159,11 @@ impl Scheme {
         Self { search, ..self }
     }
 
-    /// Whether [`search`](Self::search) may be set, which it may for NVFP4.
+    /// Whether [`search`](Self::search) may be set, which it may for NVFP4, also in shorter blocks.
     pub fn can_search(self) -> bool {
-        Self::new(self.element, self.block, self.scale) == Self::NVFP4
+        let Self { element, block, scale, .. } = Self::NVFP4;
+        (self.element, self.scale, self.block.rows) == (element, scale, block.rows)
+            && self.block.columns <= block.columns
     }
 
     /// Sets how elements are rounded.

@@ -32,7 +32,9 @@ impl Plan {
             Orientation::Both => real.with_shape(for_both_orientations(real, keeps_block)),
             Orientation::Straight | Orientation::Transposed => {
                 let (shape, block) = resized(real, arrangement, keeps_block);
-                real.piece(0, shape).map_scheme(|scheme| scheme.block(block))
+                // Only a team searches, and any other kernel may get a block that is too large for that.
+                real.piece(0, shape)
+                    .map_scheme(|scheme| scheme.block(block).search(scheme.search && keeps_block))
             }
         };
         let is_strided = arrangement == Arrangement::Strided;

@@ -170,7 +170,12 @@ fn the_scheme_functions_take_every_preset() {
     // Each pair of values is a tensor of one block.
     let body = "let amax = nc_amax(nc_amax(0u, code.x), code.y);
         let tensor_scale = nc_tensor_scale(amax, PRESET);
-        let scale = nc_block_scale(amax, PRESET, tensor_scale);
+        var scale = nc_block_scale(amax, PRESET, tensor_scale);
+        if PRESET.has_zero_points {
+            let above = select(code, vec2(0u), code >= vec2(NC_F32_SIGN));
+            let below = (code ^ above) & vec2(NC_F32_MAGNITUDE);
+            scale = nc_range_scale(max(above.x, above.y), max(below.x, below.y), PRESET);
+        }
         let divisor = nc_divisor(scale, PRESET, tensor_scale);
         let element = nc_quantize(code.x, divisor, PRESET, 0u).code;
         result = vec3(nc_dequantize(element, divisor, PRESET, NC_FLOAT32).code, scale, element);";

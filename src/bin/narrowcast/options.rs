@@ -33,10 +33,11 @@ pub fn parse_scaling(text: &str) -> Result<Scaling> {
     })
 }
 
-/// `target` with the value of `--scaling`.
-pub fn with_scaling(target: Target, scaling: Scaling) -> Result<Target> {
+/// `target` with the values of `--scaling` and `--search`.
+pub fn with_scaling(target: Target, scaling: Scaling, search: bool) -> Result<Target> {
     match target {
-        Target::Scheme(scheme) => Ok(Target::Scheme(scheme.scaling(scaling))),
+        Target::Scheme(scheme) => Ok(Target::Scheme(scheme.scaling(scaling).search(search))),
+        _ if search => bail!(Usage("--search needs a scheme".to_owned())),
         _ if scaling != Scaling::Dynamic => bail!(Usage("--scaling needs a scheme".to_owned())),
         cast => Ok(cast),
     }

@@ -32,6 +32,9 @@ pub struct Arguments {
     /// Where scales come from: dynamic, delayed, supplied, or a number to use as the amax
     #[arg(long, value_parser = parse_scaling, default_value = "dynamic", requires = "to")]
     scaling: Scaling,
+    /// Let each block of nvfp4 search for its best scale
+    #[arg(long, requires = "to")]
+    search: bool,
     /// Add what is lost to the counters in the state buffer
     #[arg(long, requires = "to")]
     count_losses: bool,
@@ -62,7 +65,7 @@ impl Arguments {
         if matches!(from, Target::Scheme(_)) && !self.fake_quant {
             return Ok(self.target.apply(from)?.decode(format(to)?, shape));
         }
-        let to = with_scaling(self.target.apply(to)?, self.scaling)?;
+        let to = with_scaling(self.target.apply(to)?, self.scaling, self.search)?;
         Ok(if self.fake_quant {
             to.round_trip(format(from)?, shape)
         } else {

@@ -52,6 +52,9 @@ pub struct Bench {
     /// Where a scheme's scales come from: dynamic, delayed (with --path resident), or a number to use as the amax
     #[arg(long, value_parser = parse_scaling, default_value = "dynamic")]
     scaling: Scaling,
+    /// Let each block of nvfp4 search for its best scale
+    #[arg(long, requires = "to")]
+    search: bool,
     /// Count what is lost on the resident path, as the other paths always do
     #[arg(long)]
     count_losses: bool,
@@ -234,9 +237,11 @@ impl Bench {
                 let is_scheme = matches!(to, Target::Scheme(_));
                 let usual = plain(if is_scheme { Format::BFLOAT16 } else { Format::FLOAT32 });
                 pairs.push(match (from.unwrap_or(usual), to) {
-                    (Target::Cast(from), to) => {
-                        (from.format, with_scaling(self.options.apply(to)?, self.scaling)?, forward)
-                    }
+                    (Target::Cast(from), to) => (
+                        from.format,
+                        with_scaling(self.options.apply(to)?, self.scaling, self.search)?,
+                        forward,
+                    ),
                     _ if self.scaling != Scaling::Dynamic || self.data != Data::Random => {
                         bail!(Usage("--scaling and --data do not apply to dequantizing".to_owned()))
                     }
