@@ -16,14 +16,12 @@ mod rounding;
 mod scaled;
 mod scratch;
 mod simd;
-#[cfg(feature = "files")]
-mod squares;
 mod threads;
 mod tiles;
 
 pub(crate) use element::{decode_scalar, encode_scalar};
 #[cfg(feature = "files")]
-pub(crate) use squares::sums_of_squares;
+pub(crate) use fast::squares::sums_of_squares;
 
 use self::choose::{convert, round_trip};
 use self::losses::TileLosses;

@@ -4,6 +4,8 @@
 pub(super) mod bfloat16;
 pub(super) mod float16;
 pub(super) mod narrow;
+#[cfg(feature = "files")]
+pub(super) mod squares;
 pub(super) mod steps;
 pub(super) mod whole_range;
 pub(super) mod widen;
