@@ -110,6 +110,8 @@ pub struct ScaledCodes {
     pub flip: u8,
     /// Whether the codes have the dense tensor's last two axes exchanged.
     pub transposed: bool,
+    /// Whether it is ComfyUI's NVFP4, with scales in tiles and each byte's codes exchanged.
+    pub tiled: bool,
     /// How many codes after each row only fill its last word.
     pub padding: u64,
     /// Whether our own metadata describes it.

@@ -5,7 +5,7 @@ use std::fmt;
 use super::message::{Message, Setting, message};
 use crate::spec::{Block, Scheme};
 
-/// A program that runs model folders.
+/// A program that runs models.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Loader {
@@ -13,9 +13,12 @@ pub enum Loader {
     Transformers,
     /// vLLM.
     Vllm,
+    /// ComfyUI, which loads one file and no folder.
+    ComfyUi,
 }
 
 impl Loader {
+    /// Those that run model folders.
     pub(super) const ALL: [Self; 2] = [Self::Transformers, Self::Vllm];
 
     /// Its name in lower case, which [`parse`](str::parse) takes.
@@ -23,13 +26,18 @@ impl Loader {
         match self {
             Self::Transformers => "transformers",
             Self::Vllm => "vllm",
+            Self::ComfyUi => "comfyui",
         }
     }
 }
 
 impl fmt::Display for Loader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Vllm { "vLLM" } else { self.name() })
+        f.write_str(match self {
+            Self::Transformers => self.name(),
+            Self::Vllm => "vLLM",
+            Self::ComfyUi => "ComfyUI",
+        })
     }
 }
 

@@ -19,7 +19,7 @@ fn the_error_is_what_compare_finds() {
     dir.save("in.safetensors", &arrays);
     dir.convert("in.safetensors", "fp8.safetensors", &to("fp8-row *.weight")).unwrap();
     let casts = ["fp16", "bf16", "e4m3fn", "e4m3fnuz", "e5m2 --fake-quant"];
-    let schemes = ["nvfp4", "nvfp4 --fake-quant", "mxfp4", "fp8-tensor", "fp8-block"];
+    let schemes = ["nvfp4", "nvfp4 --fake-quant", "mxfp4", "fp8-tensor", "fp8-block", "w8a8"];
     for input in ["in.safetensors", "fp8.safetensors"] {
         for target in casts.into_iter().chain(schemes) {
             let options = to(&format!("{target} *.weight --force"));

@@ -179,9 +179,9 @@ fn comfyui_is_known_by_each_of_its_markers() {
         );
         assert!(dir.metadata("out.safetensors").is_empty());
     }
-    for file in forms("nvfp4") {
+    for file in forms("mxfp8") {
         dir.write("in.safetensors", file);
-        dir.refuses("in.safetensors", "x.safetensors", &to("f32"), "ComfyUI's \"nvfp4\"");
+        dir.refuses("in.safetensors", "x.safetensors", &to("f32"), "ComfyUI's \"mxfp8\"");
     }
 }
 

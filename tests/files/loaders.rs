@@ -185,7 +185,7 @@ fn a_lone_quantized_file_never_poses_as_a_models_weights() {
 }
 
 #[test]
-fn a_comfyui_file_is_not_quantized_again() {
+fn a_comfyui_file_does_not_lose_its_markers() {
     let dir = Scratch::new();
     let arrays = named([
         ("a.weight", array(Dtype::F8_E4M3, &[1, 32], [0x38; 32])),

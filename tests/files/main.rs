@@ -2,6 +2,7 @@
 #![cfg(feature = "files")]
 
 mod arrays;
+mod comfyui;
 #[cfg(feature = "cli")]
 mod command;
 mod damage;

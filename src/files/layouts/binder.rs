@@ -294,6 +294,7 @@ impl<'a> Binder<'a> {
             zero_points,
             flip,
             transposed,
+            tiled: false,
             padding: 0,
             recorded: false,
         })

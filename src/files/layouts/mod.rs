@@ -3,7 +3,7 @@
 //! Each maker's markers give a list of layouts, and one binder fits them to the arrays.
 
 mod binder;
-mod comfy;
+pub mod comfy;
 pub mod layout;
 mod makers;
 pub mod ours;

@@ -1,5 +1,6 @@
 //! Running a plan: the output is built beside its place, flushed, and renamed into it.
 
+mod comfy;
 mod privacy;
 mod shard;
 mod staging;

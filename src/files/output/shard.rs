@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::{path::Path, ptr};
 
+use super::comfy::OpenTiles;
 use super::writer::{OutputFile, Writer};
 use crate::files::error::{Context, Error, Result};
 use crate::files::layouts::words::is_in_words;
@@ -37,7 +38,7 @@ const UNIT_AMAX: f32 = 6.0 * 448.0;
 
 /// The group that the step shares its tensor's scale with. vLLM keeps one for a fused matrix.
 fn sharing<'a>(step: &Step<'a>) -> Option<(&'a str, usize)> {
-    let scheme = step.scaled_by()?;
+    let scheme = step.scaled_by().filter(|_| !step.is_for_comfyui())?;
     let has_one = scheme.has_tensor_scale() || Storage::of(scheme) == Some(Storage::Fp8Tensor);
     fused_group(step.tensor).filter(|_| has_one)
 }
@@ -65,14 +66,20 @@ impl<'a> Converter<'a> {
             let block = scheme.map_or(Block::new(1, 1), |scheme| scheme.block);
             pipeline.cut(step.tensor, block).slabs().map(move |slab| (at, slab))
         });
+        let tiles = OpenTiles::default();
         let state = || Ok((pipeline.worker(), file.writer().writing(shown)?));
         let work = |(worker, writer): &mut (Worker<'_>, Writer<'_>), batch: Vec<(usize, Slab)>| {
             let mut found = Vec::with_capacity(batch.len());
             for &(at, slab) in &batch {
                 let step = &steps[at];
                 let lost = transform(worker, step, slab, &maxima[at])?;
-                store(worker, writer, step, slab).writing(shown)?;
-                let error = step.is_measured().then(|| worker.error(step.scheme().is_some()));
+                let stored = match step.is_for_comfyui() {
+                    true => tiles.store(writer, &step.arrays, slab, &worker.quantized),
+                    false => store(worker, writer, step, slab),
+                };
+                stored.writing(shown)?;
+                let (is_quantized, divides) = (step.scheme().is_some(), !step.is_for_comfyui());
+                let error = step.is_measured().then(|| worker.error(is_quantized, divides));
                 let error = error.transpose().map_err(|error| explain(step, error))?;
                 found.push((at, lost, error.unwrap_or_default()));
             }

@@ -18,7 +18,7 @@ use crate::files::input::shard::Shard;
 use crate::files::json::{self, Object};
 use crate::files::layouts::ours;
 use crate::files::message::{Message, Setting, message};
-use crate::files::verdict::Verdict;
+use crate::files::verdict::{Loader, Verdict};
 use crate::files::{layouts, npy, safetensors};
 
 /// A file of tensors to write.
@@ -76,8 +76,11 @@ impl<'a> Plan<'a> {
         input: &'a Checkpoint,
         destination: Destination,
         options: &Options,
-        (steps, left_out): (Vec<Step<'a>>, Vec<LeftOut>),
+        (mut steps, left_out): (Vec<Step<'a>>, Vec<LeftOut>),
     ) -> Result<Self> {
+        if options.loader == Some(Loader::ComfyUi) {
+            loaders::comfyui::adapt(input, &mut steps, options)?;
+        }
         if let Some(name) =
             layouts::repeated(steps.iter().flat_map(|s| &s.arrays).map(|a| &*a.name))
         {
@@ -156,6 +159,7 @@ impl<'a> Plan<'a> {
                 let mut metadata: Metadata = kept.cloned().collect();
                 let quantized = steps
                     .iter()
+                    .filter(|step| !step.is_for_comfyui())
                     .filter_map(|s| Some((s.tensor.name(), s.tensor.axes(), s.scheme()?)));
                 metadata.extend(ours::record(quantized));
                 safetensors::lay_out(

@@ -39,7 +39,7 @@ pub struct Options {
     /// Whether to replace an existing file, an empty folder or a folder that we wrote.
     pub force: bool,
     /// The one loader to write a model folder for. By default, some loader must run the folder,
-    /// and none may compute garbage from it.
+    /// and none may compute garbage from it. [`Loader::ComfyUi`] asks for a file in its layout.
     pub loader: Option<Loader>,
 }
 
@@ -75,8 +75,9 @@ impl FromStr for Loader {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        let found = Self::ALL.into_iter().find(|loader| loader.name().eq_ignore_ascii_case(name));
-        let known = Self::ALL.map(Self::name).join(" or ");
+        let all = [Self::Transformers, Self::Vllm, Self::ComfyUi];
+        let found = all.into_iter().find(|loader| loader.name().eq_ignore_ascii_case(name));
+        let known = all.map(Self::name).join(" or ");
         found.ok_or_else(|| Error::usage(format!("{name} is not a known loader; choose {known}")))
     }
 }

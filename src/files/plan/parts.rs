@@ -13,6 +13,7 @@ use crate::files::checkpoint::{Checkpoint, Part};
 use crate::files::destination::Destination;
 use crate::files::error::{Error, Result};
 use crate::files::message::{Message, Setting, message};
+use crate::files::verdict::Loader;
 use crate::spec::Target;
 
 fn quantizes(options: &Options) -> bool {
@@ -62,7 +63,12 @@ impl<'a> Plan<'a> {
     /// if a loader would misread the output, or none would run the folder.
     pub fn new(input: &'a Checkpoint, output: impl AsRef<Path>, options: &Options) -> Result<Self> {
         let destination = Destination::new(input, output.as_ref(), options.force)?;
-        if destination.kind == Kind::Folder {
+        if options.loader == Some(Loader::ComfyUi) && destination.kind != Kind::Safetensors {
+            let shown = destination.shown.display();
+            return Err(Error::usage(format!(
+                "ComfyUI loads one safetensors file, and {shown} is none"
+            )));
+        } else if destination.kind == Kind::Folder {
             check_library(input, options)?;
         }
         let mut plan = if input.parts.is_empty() {

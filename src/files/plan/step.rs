@@ -60,6 +60,10 @@ impl<'a> Step<'a> {
         self.scheme().map_or_else(|| self.arrays[0].format.to_string(), Scheme::name)
     }
 
+    pub(crate) fn is_for_comfyui(&self) -> bool {
+        self.adjustment == Some(Adjustment::ComfyUi)
+    }
+
     /// Whether it has an error to measure. Complex numbers cannot be compared with real ones.
     pub(crate) fn is_measured(&self) -> bool {
         match self.action {
@@ -104,6 +108,8 @@ pub enum Adjustment {
     RepeatedScale,
     /// NVFP4's global scale is 1, because transformers drops that of experts.
     UnitGlobalScale,
+    /// The arrays are in ComfyUI's layout.
+    ComfyUi,
 }
 
 impl Adjustment {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::spec::{Block, BlockGrid, Scheme, Shape};
 
 /// A slab may grow to this many elements to hold whole blocks, which saves a pass.
-const LARGEST: u64 = 1 << 20;
+pub const LARGEST: u64 = 1 << 20;
 
 /// Whole rows of a tensor, or a part of one row.
 #[derive(Clone, Copy, Debug)]

@@ -8,6 +8,7 @@ use super::zero_points;
 use crate::files::checkpoint::Checkpoint;
 use crate::files::error::{Error, Result};
 use crate::files::input::reader::{Reader, transpose};
+use crate::files::layouts::comfy;
 use crate::files::norms::Norms;
 use crate::files::tensor::{ScaledCodes, Tensor};
 use crate::run::Device;
@@ -100,11 +101,13 @@ impl<'a> Worker<'a> {
             let bits = scaled.scheme.element.bits();
             let row = (part.whole.columns, scaled.padding);
             self.reader.cropped(&tensor.data, bits, row, part.range(), &mut self.codes)?;
-            self.reader.elements(
-                &scaled.scales,
-                part.scales(scaled.scheme),
-                &mut self.stored_scales,
-            )?;
+            if scaled.tiled {
+                comfy::swap_nibbles(&mut self.codes);
+                comfy::read_tiled(&mut self.reader, &scaled.scales, part, &mut self.stored_scales)?;
+            } else {
+                let range = part.scales(scaled.scheme);
+                self.reader.elements(&scaled.scales, range, &mut self.stored_scales)?;
+            }
             let at = (part.start() - slab.start()) as usize * 4;
             losses += match zero_points::read(&mut self.reader, scaled, part)? {
                 Some(zero_points) => self
@@ -279,13 +282,19 @@ impl<'a> Worker<'a> {
 
     /// Takes what [`quantize`](Self::quantize) made to float32, just as if a file had held it.
     pub fn read_back(&mut self) -> crate::spec::Result<Losses> {
+        self.read_back_under(true)
+    }
+
+    /// `divides` says whether the file holds the global scale, or the tensor's scale itself.
+    fn read_back_under(&mut self, divides: bool) -> crate::spec::Result<Losses> {
         let Quantized { scheme, shape, .. } = self.quantized;
         if scheme.has_zero_points() {
             let room = self.values.room(Format::FLOAT32, shape.elements());
             return self.device.run(Job::dequantize(&self.quantized, room)?);
         }
         // Dividing by the rounded reciprocal is not the same as multiplying by the tensor's scale.
-        let outer = scheme.has_tensor_scale().then(|| (self.global_scale(), true));
+        let held = if divides { self.global_scale() } else { self.quantized.tensor_scale };
+        let outer = scheme.has_tensor_scale().then_some((held, divides));
         std::mem::swap(&mut self.codes, &mut self.quantized.codes);
         std::mem::swap(&mut self.stored_scales, &mut self.quantized.scales);
         self.values.room(Format::FLOAT32, shape.elements());
@@ -306,11 +315,11 @@ impl<'a> Worker<'a> {
     }
 
     /// Measures the result against the originals, on the CPU. It uses up a quantized result.
-    pub fn error(&mut self, is_quantized: bool) -> crate::spec::Result<Norms> {
+    pub fn error(&mut self, is_quantized: bool, divides: bool) -> crate::spec::Result<Norms> {
         static CPU: LazyLock<Device> = LazyLock::new(Device::cpu);
         if is_quantized {
             let device = std::mem::replace(&mut self.device, &CPU);
-            let read = self.read_back();
+            let read = self.read_back_under(divides);
             self.device = device;
             read?;
         }

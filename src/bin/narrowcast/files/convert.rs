@@ -32,7 +32,7 @@ pub struct Arguments {
     /// Rounds to the target, but keeps each tensor in its own format
     #[arg(long)]
     fake_quant: bool,
-    /// Writes a model folder for one loader alone: transformers or vllm
+    /// Writes for one loader alone: a folder for transformers or vllm, or a file for comfyui
     #[arg(long = "for", value_name = "LOADER")]
     loader: Option<Loader>,
     /// Allows a cast that erases a matrix, makes bools of floats or leaves a folder 8 bits or fewer

@@ -7,6 +7,7 @@ use crate::files::destination::Destination;
 use crate::files::error::{Error, Result};
 use crate::files::input::names::INDEX;
 use crate::files::json;
+use crate::files::message::{Message, Setting, message};
 
 /// The stems of the names under which transformers, diffusers and PEFT look for weights.
 const WEIGHTS: [&str; 3] = ["model", "diffusion_pytorch_model", "adapter_model"];
@@ -15,12 +16,22 @@ const WEIGHTS: [&str; 3] = ["model", "diffusion_pytorch_model", "adapter_model"]
 pub fn check(input: &Checkpoint, destination: &Destination) -> Result<()> {
     let shown = destination.shown.display();
     if input.folder.is_none() && input.foreign {
-        return Err(Error::refused(format!(
-            "{shown} would lack the markers by which ComfyUI finds the scales of {}, so it would \
-             compute garbage; convert to bf16 or fp16, which it runs",
-            input.path.display()
-        )));
-    } else if is_taken_for_weights(&destination.path) {
+        return Err(Error::refused(message![
+            format!(
+                "{shown} would lack the markers by which ComfyUI finds the scales of {}, so it \
+                 would compute garbage; convert to bf16 or fp16, or write the markers with ",
+                input.path.display()
+            ),
+            Setting::Loader.with("comfyui")
+        ]));
+    }
+    check_name(destination)
+}
+
+/// Fails if a loader would take the quantized file at `destination` for a folder's weights.
+pub fn check_name(destination: &Destination) -> Result<()> {
+    let shown = destination.shown.display();
+    if is_taken_for_weights(&destination.path) {
         return Err(Error::refused(format!(
             "loaders would take {shown} for its folder's weights, and with no config to describe \
              its scales they would compute garbage; give the model's folder as the input, and a \

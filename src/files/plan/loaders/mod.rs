@@ -1,5 +1,6 @@
 //! Which loaders will run an output, and writing it so that they do.
 
+pub mod comfyui;
 mod conditions;
 mod lone;
 mod rules;
@@ -40,7 +41,11 @@ pub fn check(
     destination: &Destination,
 ) -> Result<Vec<Verdict>> {
     let is_folder = destination.kind == Kind::Folder;
-    if let (Some(loader), false) = (options.loader, is_folder) {
+    if options.loader == Some(Loader::ComfyUi) && steps.iter().any(Step::is_for_comfyui) {
+        return lone::check_name(destination).map(|()| vec![comfyui::verdict(input)]);
+    } else if let (Some(loader), false) =
+        (options.loader.filter(|&l| l != Loader::ComfyUi), is_folder)
+    {
         let shown = destination.shown.display();
         return Err(Error::usage(format!("{loader} loads model folders, and {shown} is a file")));
     } else if destination.kind.is_array() {
