@@ -50,6 +50,20 @@ fn the_command_names_what_it_kept_and_how_to_allow_a_cast() {
     assert_says(&summary, &format!("kept ({why}): inv_freq"));
 }
 
+#[test]
+fn overrides_share_the_rounding_and_not_the_block() {
+    let (dir, (config, arrays)) = (Scratch::new(), llama(192));
+    dir.save_model("in", &config, &arrays, 1);
+    let convert = "convert in out --to W4A16 --override *.mlp=FP8_DYNAMIC --rounding toward_zero";
+    fails(command(&dir, convert), 1, "would work: --block 1x64, --block 1x32");
+    let summary = succeeds(&dir, &format!("{convert} --block 1x64"));
+    assert_says(&summary, "4 tensors from bfloat16 to int4/1x64/bf16");
+    succeeds(&dir, "convert in alone --to fp8-row --rounding toward_zero");
+    let name = "model.layers.0.mlp.up_proj.weight";
+    assert!(dir.load("out")[name] == dir.load("alone")[name]);
+    fails(command(&dir, "convert in other --to bf16 --override mlp"), 2, "GLOB=TARGET");
+}
+
 fn small() -> Scratch {
     let dir = Scratch::new();
     dir.save("in.safetensors", &named([("w", f32s(&[1, 4], &[1.0, 1e-6, 500.0, f32::NAN]))]));

@@ -105,7 +105,7 @@ fn a_cast_stops_if_it_erases_most_of_a_matrix() {
 fn a_folder_takes_no_unscaled_cast_to_8_bits() {
     let (dir, (config, arrays)) = (Scratch::new(), llama(32));
     dir.save_model("in", &config, &arrays, 2);
-    for (options, instead) in [("e4m3", "use fp8-row"), ("int8", "use fp8-row"), ("fp4", "nvfp4")] {
+    for (options, instead) in [("e4m3", "use fp8-row"), ("int8", "use w8a8"), ("fp4", "nvfp4")] {
         dir.refuses("in", "out", &to(options), instead);
     }
     dir.refuses("in", "out.safetensors", &to("e4m3"), "use fp8-row");

@@ -1,6 +1,6 @@
 //! W4A16 and W8A8: integers under 16-bit scales, with and without zero points.
 
-use narrowcast::files::Outcome::{Fails, Garbage, Runs};
+use narrowcast::files::Outcome::{Fails, Runs};
 use narrowcast::files::{Checkpoint, Error};
 use narrowcast::{Block, Format, Quantized, Rounding};
 use safetensors::Dtype::{BF16, F16, F32, I8, I32, I64};
@@ -146,7 +146,7 @@ fn loaders_take_whole_groups_and_some_experts() {
         ("dense", "w4a16-asym *.o_proj=w8a8", [Runs, Runs]),
         ("moe", "w4a16", [Runs, Runs]),
         ("moe", "w4a16-asym", [Fails, Runs]),
-        ("moe", "w8a8 --for=vllm", [Garbage, Runs]),
+        ("moe", "w8a8", [Fails, Runs]),
         ("moe", "w8a8 *.experts=w4a16", [Runs, Runs]),
     ] {
         assert_eq!(outcomes(&dir, input, "out", options).unwrap(), expected, "{options}");

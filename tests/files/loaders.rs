@@ -222,7 +222,7 @@ fn fake_quantization_is_quantizing_and_converting_back() {
         "mxfp4",
         "w4a16",
         "w4a16-asym",
-        "w8a8 --for=vllm",
+        "w8a8",
         "nvfp4 --for=vllm",
         "nvfp4 --for=transformers",
     ];

@@ -109,13 +109,17 @@ fn mixed_models_get_their_verdicts() {
     ] {
         assert_eq!(outcomes(&dir, input, "out", options).unwrap(), expected, "{options}");
     }
-    dir.refuses("moe", "out", &to("fp8-row *.experts.1=mxfp4"), "in one scheme");
+    dir.refuses("moe", "out", &to("fp8-row *.experts.1=mxfp4"), "as it reads the first");
 
     let mut arrays = dir.load("moe");
     arrays.extend(arrays.clone().into_iter().map(|(n, a)| (n.replace("layers.0", "layers.2"), a)));
     dir.save_model("deep", &dir.json("moe/config.json"), &arrays, 1);
-    let by_layer = "fp8-row model.layers.2=mxfp4 --for=vllm";
-    assert_eq!(outcomes(&dir, "deep", "out", by_layer).unwrap(), [Garbage, Runs]);
+    for (by_layer, expected) in [
+        ("fp8-row model.layers.2=mxfp4", Fails),
+        ("w4a16 model.layers.2.mlp=w4a16-asym --for=vllm", Garbage),
+    ] {
+        assert_eq!(outcomes(&dir, "deep", "out", by_layer).unwrap(), [expected, Runs]);
+    }
 }
 
 #[test]

@@ -70,7 +70,7 @@ impl CastGuard<'_> {
     }
 
     fn damage(&self, step: &Step<'_>, format: Format, damage: Damage) -> Error {
-        // Loaders take a folder only in the float schemes.
+        // Loaders take a folder only in some schemes.
         let in_file = self.output != Kind::Folder || self.options.fake_quant;
         let Contents { is_pipeline, has_modules, .. } = self.input.contents;
         let takes_schemes = !is_pipeline
@@ -81,6 +81,8 @@ impl CastGuard<'_> {
             (true, 9..) => "bf16",
             (false, 2..=4) if in_file => "int4-group",
             (false, _) if in_file => "int8-row",
+            (false, 2..=4) => "w4a16",
+            (false, _) => "w8a8",
             (true, 5..=6) if in_file => "mxfp6",
             (_, 2..=4) => "nvfp4",
             _ => "fp8-row",
