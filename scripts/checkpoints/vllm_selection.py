@@ -90,6 +90,9 @@ def layers(folder: Path) -> dict[str, tuple[int, bool]]:
             if last in ("weight", "weight_packed") and layer.endswith(("_proj", "lm_head")):
                 rows = file.get_slice(name).get_shape()[0]
                 found[layer] = (rows, f"{layer}.weight_scale" in names)
+            elif last == "down_proj" and layer.endswith(".experts"):
+                # vLLM asks about a stack of experts by the name of the first.
+                found[f"{layer}.0.{last}"] = (0, False)
     return found
 
 

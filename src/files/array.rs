@@ -39,11 +39,13 @@ impl Kind {
     }
 }
 
-/// How an npy file may differ from packed, little-endian and row-major.
+/// How an npy file, or a part of a larger array, may differ from packed, little-endian and row-major.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Encoding {
     pub big_endian: bool,
     pub fortran: bool,
+    /// In Fortran order, how many elements of other arrays follow each run of the first axis.
+    pub gap: u32,
     /// Codes under 8 bits take a byte each.
     pub spread: bool,
 }

@@ -1,6 +1,8 @@
 //! An input, opened: its files, and its tensors with their scales.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use serde_json::Value;
 
@@ -22,6 +24,8 @@ pub struct Checkpoint {
     pub(super) shards: Vec<Shard>,
     pub(super) folder: Option<Folder>,
     pub(super) tensors: Vec<Tensor>,
+    /// The matrices in each stack of experts, once a plan has needed them.
+    pub(super) unstacked: OnceLock<HashMap<String, Vec<Tensor>>>,
     /// Whether it is in another maker's quantized layout, whose markers we don't write.
     pub(super) foreign: bool,
     /// The markers of that layout, which mean nothing outside it.
@@ -108,6 +112,7 @@ impl Checkpoint {
             shards,
             folder,
             tensors,
+            unstacked: OnceLock::new(),
             foreign,
             markers,
             contents,

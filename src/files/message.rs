@@ -26,6 +26,8 @@ pub enum Setting {
     Force,
     /// The one loader to write for.
     Loader,
+    /// Quantizing what is not proven.
+    AnyArchitecture,
 }
 
 impl Setting {
@@ -42,6 +44,7 @@ impl Setting {
             Self::Block => "block",
             Self::Force => "force",
             Self::Loader => "loader",
+            Self::AnyArchitecture => "any_architecture",
         }
     }
 

@@ -54,6 +54,7 @@ pub fn read(path: &Path, mut file: impl Read, size: u64, from: Option<Format>) -
     };
     let format = format_of(path, descr, from)?;
     let encoding = Encoding {
+        gap: 0,
         big_endian: descr.starts_with('>'),
         fortran: fortran && axes.iter().filter(|&&axis| axis > 1).count() > 1,
         spread: format.bits() < 8,

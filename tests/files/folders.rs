@@ -79,7 +79,15 @@ fn each_scheme_gets_its_config_and_index_and_reads_back_by_the_config_alone() {
         assert_ne!(group["input_activations"]["dynamic"], false);
         assert_eq!(
             config["ignore"],
-            json!(["model.embed_tokens", "model.layers.0.self_attn.o_proj", "lm_head"])
+            json!([
+                "model.embed_tokens",
+                "embed_tokens",
+                "model.layers.0.self_attn.o_proj",
+                "layers.0.self_attn.o_proj",
+                "lm_head",
+                "qa_outputs",
+                "score"
+            ])
         );
 
         dir.convert(scheme, "by-record", &to("f32 --force")).unwrap();
@@ -282,7 +290,10 @@ fn loaders_are_told_of_bare_names() {
     dir.save_model("in", &json!({ "model_type": "mixtral" }), &arrays, 1);
     dir.convert("in", "out", &to("mxfp4 !h.o.*")).unwrap();
     let config = dir.json("out/config.json");
-    assert_eq!(config["quantization_config"]["ignore"], json!(["h.o", r"re:.*\.h\.o$", "lm_head"]));
+    assert_eq!(
+        config["quantization_config"]["ignore"],
+        json!(["h.o", r"re:.*\.h\.o$", "lm_head", "qa_outputs", "score"])
+    );
 }
 
 #[test]

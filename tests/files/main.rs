@@ -1,6 +1,7 @@
 //! Files and model folders, through the library and through the command.
 #![cfg(feature = "files")]
 
+mod architectures;
 mod arrays;
 mod comfyui;
 #[cfg(feature = "cli")]

@@ -157,7 +157,8 @@ impl<'a> Reader<'a> {
         width: usize,
         out: &mut Vec<u8>,
     ) -> Result<()> {
-        let (first_axis, inner) = (array.axes[0], array.elements() / array.axes[0]);
+        let stride = array.axes[0] + u64::from(array.encoding.gap);
+        let inner = array.elements() / array.axes[0];
         // Where element `index` of the first row-major row lies, in runs of the first axis.
         let run_of = |mut index: u64| {
             array.axes[1..].iter().rev().fold(0, |run, axis| {
@@ -173,9 +174,8 @@ impl<'a> Reader<'a> {
             let columns = (inner - column).min(range.end - at);
             let rows = if columns == inner { (range.end - at) / inner } else { 1 };
             let mut places: Vec<u32> = (0..columns as u32).collect();
-            let offset = |place: &u32| {
-                (run_of(column + u64::from(*place)) * first_axis + row) * width as u64
-            };
+            let offset =
+                |place: &u32| (run_of(column + u64::from(*place)) * stride + row) * width as u64;
             if array.axes.len() > 2 {
                 places.sort_by_cached_key(offset);
             }

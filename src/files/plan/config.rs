@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::architecture::Architecture;
 use super::options::Options;
 use super::quantization;
 use super::step::{Action, Step};
@@ -68,7 +69,10 @@ pub fn updated(
     // dtype. A pipeline runs only if they agree, so its parts load as they did before.
     make_dense(&mut config, dtype.filter(|_| !input.contents.is_pipeline));
     if steps.iter().any(|step| step.scheme().is_some()) {
-        config.set("quantization_config", quantization::config(steps)?);
+        config.set(
+            "quantization_config",
+            quantization::config(&Architecture::of(input.config()), steps)?,
+        );
     }
     Ok(config)
 }

@@ -1,27 +1,18 @@
-//! What a model's names say of its layers, and what loaders accept quantized.
+//! What a model's names say of its layers.
 
 use serde_json::Value;
 
-use crate::files::checkpoint::Checkpoint;
-use crate::files::error::{Error, Result};
-use crate::files::message::{Message, Setting, message};
 use crate::files::tensor::Tensor;
 
-/// The values of `model_type` whose matrices we can tell apart by name.
-/// `scripts/checkpoints/architectures.py` loads each in transformers.
-const ARCHITECTURES: &str = "llama mistral ministral qwen2 qwen3 gemma gemma2 gemma3_text phi \
-    phi3 olmo olmo2 olmo3 granite cohere cohere2 smollm3 starcoder2 \
-    stablelm glm glm4 exaone4 nemotron helium arcee apertus seed_oss \
-    ernie4_5 hunyuan_v1_dense gpt_neox gptj opt bloom mixtral qwen2_moe \
-    qwen3_moe olmoe deepseek_v2 deepseek_v3 glm4_moe";
-
-/// Models that keep their matrices transposed, in Conv1D layers.
-const CONV1D: &[&str] = &["gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp"];
+/// The layer that gives a language model's logits.
+pub const HEAD: &str = "lm_head";
 
 /// Layers that vLLM fuses into one matrix, in this order, with one scale for the whole tensor.
 const FUSED: &[&[&str]] = &[
     &["q_proj", "k_proj", "v_proj"],
     &["gate_proj", "up_proj"],
+    &["query", "key", "value"],
+    &["in_proj_qkv", "in_proj_z"],
     &["w1", "w3"],
     &["q_a_proj", "kv_a_proj_with_mqa"],
 ];
@@ -90,42 +81,13 @@ pub fn leading_fused_rows(tensor: &Tensor, config: &Value) -> Vec<u64> {
 
 /// For a routed expert's weight, the layer that holds the experts, and the matrix's own name.
 pub fn expert(tensor: &Tensor) -> Option<(&str, &str)> {
-    let (parent, numbered) = layer(tensor)?.split_once(".experts.")?;
+    // A draft model stays dense, and is loaded apart from the experts of the main one.
+    let layer = layer(tensor).filter(|layer| !layer.starts_with("mtp."))?;
+    let (parent, numbered) = layer.split_once(".experts.")?;
     Some((parent, numbered.split_once('.')?.1))
 }
 
 /// Whether it is a routed expert's weight.
 pub fn is_expert(tensor: &Tensor) -> bool {
     expert(tensor).is_some()
-}
-
-/// Whether a loader takes this tensor quantized, in a model with `config`.
-pub fn is_loadable(tensor: &Tensor, config: &Value) -> bool {
-    let is_own_head = tensor.name() == "lm_head.weight" && config["tie_word_embeddings"] == false;
-    layer(tensor).is_some() && (is_linear(tensor) || is_own_head)
-}
-
-/// The config of a model that loaders take quantized.
-pub fn quantizable_config(input: &Checkpoint) -> Result<&Value> {
-    let why = match input.config().map(|config| (config, config["model_type"].as_str())) {
-        Some((config, Some(kind))) if ARCHITECTURES.split(' ').any(|known| known == kind) => {
-            return Ok(config);
-        }
-        Some((_, Some(kind))) if CONV1D.contains(&kind) => {
-            format!(
-                "{kind} stores its weights transposed, in Conv1D layers, and no loader takes \
-                 those quantized"
-            )
-        }
-        Some((_, Some(kind))) => format!(
-            "no loader is known to take the architecture {kind} quantized (those known are {})",
-            ARCHITECTURES.replace(' ', ", ")
-        ),
-        Some((_, None)) => "its config.json has no model_type".to_owned(),
-        None => "it has no config.json".to_owned(),
-    };
-    Err(Error::refused(message![
-        format!("cannot quantize {}: {why}; cast it, or use ", input.path.display()),
-        Setting::FakeQuant
-    ]))
 }

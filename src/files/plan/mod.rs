@@ -1,6 +1,8 @@
 //! Deciding everything about a conversion before any of it is written.
 
+pub mod architecture;
 pub mod config;
+pub mod ignore;
 pub mod linear;
 pub mod loaders;
 pub mod model;
@@ -11,6 +13,7 @@ pub mod pinned;
 pub mod quantization;
 pub mod select;
 pub mod side_files;
+pub mod stacks;
 pub mod step;
 pub mod storage;
 pub mod unscaled;

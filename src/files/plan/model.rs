@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use super::architecture::Architecture;
 use super::options::Options;
 use super::step::{LeftOut, Step};
 use super::unscaled::CastGuard;
@@ -45,6 +46,7 @@ pub struct Plan<'a> {
     pub(crate) copies: Vec<PathBuf>,
     pub(crate) left_out: Vec<LeftOut>,
     pub(crate) verdicts: Vec<Verdict>,
+    pub(crate) is_unproven: bool,
     /// If the input has parts, the place and plan of each. They have the shards and the texts.
     pub(crate) parts: Vec<(&'a Path, Plan<'a>)>,
 }
@@ -67,6 +69,7 @@ impl<'a> Plan<'a> {
             copies,
             left_out,
             verdicts,
+            is_unproven: false,
             parts,
         }
     }
@@ -92,6 +95,14 @@ impl<'a> Plan<'a> {
         let verdicts = loaders::check(input, &steps, options, &destination)?;
         let mut plan =
             Self { steps, left_out, verdicts, ..Self::unplanned(input, destination, options) };
+        let architecture = Architecture::of(input.config());
+        let is_unproven = |step: &Step<'_>| {
+            step.scheme().is_some()
+                && (!architecture.is_proven() || architecture.tower(step.tensor).is_some())
+        };
+        if plan.destination.kind == Kind::Folder && plan.steps.iter().any(is_unproven) {
+            (plan.is_unproven, plan.verdicts) = (true, Vec::new());
+        }
         plan.cast_guard().check_formats(&plan.steps)?;
         match &input.folder {
             Some(folder) if plan.destination.kind == Kind::Folder => plan.add_folder(folder)?,
@@ -124,6 +135,12 @@ impl<'a> Plan<'a> {
     /// cast of a lone file or of an architecture that cannot be quantized.
     pub fn verdicts(&self) -> &[Verdict] {
         &self.verdicts
+    }
+
+    /// Whether it quantizes what only [`Options::any_architecture`] allows. The layers were then
+    /// chosen by their names alone, and a loader may compute garbage from the output.
+    pub fn is_unproven(&self) -> bool {
+        self.is_unproven
     }
 
     fn add_folder(&mut self, folder: &Folder) -> Result<()> {

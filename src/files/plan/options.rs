@@ -29,6 +29,9 @@ pub struct Options {
     pub fake_quant: bool,
     /// Whether to allow a cast that ruins a model: see [`Damage`](crate::files::Damage).
     pub unscaled: bool,
+    /// Whether to quantize an architecture that is not proven, or a tower that a pattern includes.
+    /// See [`Plan::is_unproven`](crate::files::Plan::is_unproven).
+    pub any_architecture: bool,
     /// Which tensors to convert. By default a cast takes floats, and a scheme takes the weights of
     /// linear layers, apart from those that are [kept](crate::files::Step::kept) in float32.
     pub patterns: Patterns,
@@ -50,6 +53,7 @@ impl Options {
             target,
             fake_quant: false,
             unscaled: false,
+            any_architecture: false,
             patterns: Patterns::default(),
             overrides: Vec::new(),
             force: false,

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
+use super::architecture::Architecture;
 use super::model::Plan;
 use super::options::{Options, Pick};
 use super::overrides::{self, Claim};
+use super::select;
 use super::side_files::{SideFiles, side_files};
 use super::step::{Action, LeftOut, Step};
-use super::{linear, select};
 use crate::files::array::Kind;
 use crate::files::checkpoint::{Checkpoint, Part};
 use crate::files::destination::Destination;
@@ -23,7 +24,7 @@ fn quantizes(options: &Options) -> bool {
 /// Whether some target is a scheme, and the folder's main model can be quantized.
 fn suits_main_model(input: &Checkpoint, options: &Options) -> bool {
     options.schemes().next().is_some()
-        && input.main_model().is_some_and(|main| linear::quantizable_config(main).is_ok())
+        && input.main_model().is_some_and(|main| Architecture::required(main, options).is_ok())
 }
 
 /// Fails if the library that loads the whole folder would not run the output.
@@ -140,6 +141,7 @@ impl<'a> Plan<'a> {
             whole.left_out.extend(plan.left_out.iter().map(renamed));
             if part.is_main() {
                 whole.verdicts.clone_from(&plan.verdicts);
+                whole.is_unproven = plan.is_unproven;
             }
             whole.parts.push((path, plan));
         }
@@ -151,6 +153,11 @@ impl<'a> Plan<'a> {
             // Steps are in the order of their tensors, but some tensors have none.
             let mut twins = plan.input.tensors.iter().zip(&input.tensors[first..]);
             for step in &plan.steps {
+                // The matrices of a stack are in the main model, whose names are the whole's.
+                if !plan.input.tensors.as_ptr_range().contains(&std::ptr::from_ref(step.tensor)) {
+                    whole.steps.push(step.clone());
+                    continue;
+                }
                 let twin = twins.find(|(own, _)| std::ptr::eq(*own, step.tensor));
                 whole.steps.extend(twin.map(|(_, tensor)| Step { tensor, ..step.clone() }));
             }

@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use super::linear;
+use super::architecture::Architecture;
+use super::ignore::{Names, ignored};
+use super::linear::{self, HEAD};
 use super::step::Step;
 use super::storage::{Storage, is_ragged};
 use crate::files::document::{Members, Node, members};
@@ -10,9 +12,6 @@ use crate::files::error::Result;
 use crate::files::layouts::ours::stores_like;
 use crate::files::tensor::Tensor;
 use crate::spec::Scheme;
-
-const BASE_PREFIXES: [&str; 3] = ["model.", "transformer.", "gpt_neox."];
-const HEAD: &str = "lm_head";
 
 /// Completes the description of the weights of `scheme` or, if `dynamic`, of their activations.
 fn described(mut arguments: Members, scheme: Scheme, dynamic: bool) -> Node {
@@ -24,8 +23,9 @@ fn described(mut arguments: Members, scheme: Scheme, dynamic: bool) -> Node {
 }
 
 /// The config for what `steps` write.
-pub fn config(steps: &[Step<'_>]) -> Result<Members> {
+pub fn config(architecture: &Architecture, steps: &[Step<'_>]) -> Result<Members> {
     let (mut formats, mut described) = (Vec::new(), Members::default());
+    let names = Names::new(architecture, steps);
     let quantized = steps.iter().filter_map(|step| Some((step.tensor, step.scheme()?)));
     for (at, (scheme, tensors)) in groups(quantized).into_iter().enumerate() {
         let layers = tensors.iter().filter_map(|tensor| linear::layer(tensor));
@@ -36,7 +36,7 @@ pub fn config(steps: &[Step<'_>]) -> Result<Members> {
                 .chain(layers.filter(|&l| l == HEAD))
                 .map(Into::into)
                 .collect(),
-            _ => as_loaded(layers.map(str::to_owned).collect(), steps),
+            _ => layers.flat_map(|layer| names.of(layer)).collect(),
         };
         let (format, group) = group(scheme, &tensors, targets)?;
         formats.push(format);
@@ -48,7 +48,7 @@ pub fn config(steps: &[Step<'_>]) -> Result<Members> {
         "format": if let [format] = formats[..] { format } else { "mixed-precision" },
         "quantization_status": "compressed",
         "config_groups": described,
-        "ignore": ignored(steps),
+        "ignore": ignored(architecture, steps),
         "kv_cache_scheme": Node::null(),
     }))
 }
@@ -99,31 +99,4 @@ fn group(
             "output_activations": Node::null(),
         }),
     ))
-}
-
-/// The layers' names, with patterns for any other names that loaders give them.
-fn as_loaded(mut layers: Vec<String>, steps: &[Step<'_>]) -> Vec<String> {
-    // Loaders put a prefix before the names of a checkpoint that was saved without its head.
-    let is_prefixed = |name: &str| BASE_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
-    if !steps.iter().any(|step| is_prefixed(step.tensor.name())) {
-        // transformers takes a pattern that spells this word for that of the routed experts.
-        let escaped = |name: &str| name.replace('.', r"\.").replace("_experts", "_expert[s]");
-        let pattern = |name: &String| format!(r"re:.*\.{}$", escaped(name));
-        layers.extend(layers.iter().map(pattern).collect::<Vec<_>>());
-    }
-    layers
-}
-
-/// The layers that stay dense.
-fn ignored(steps: &[Step<'_>]) -> Vec<String> {
-    let dense = steps.iter().filter(|step| step.scheme().is_none()).map(|step| step.tensor);
-    let matrices = dense.filter(|tensor| tensor.axes().len() == 2);
-    let mut ignore =
-        as_loaded(matrices.filter_map(linear::layer).map(str::to_owned).collect(), steps);
-    // A tied head is in no file, and would be loaded as quantized zeros.
-    let layers = || steps.iter().filter_map(|step| linear::layer(step.tensor));
-    let neox_head = layers().any(|layer| layer.ends_with("embed_in")).then_some("embed_out");
-    let tied = [HEAD].into_iter().chain(neox_head).filter(|&head| layers().all(|l| l != head));
-    ignore.extend(tied.map(str::to_owned));
-    ignore
 }

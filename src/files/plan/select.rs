@@ -1,13 +1,12 @@
 //! What happens to each tensor.
 
-use serde_json::Value;
-
+use super::architecture::Architecture;
 use super::options::{Options, Pick};
 use super::overrides::Claim;
 use super::pinned::Pinned;
 use super::step::{Action, LeftOut, Step};
 use super::storage::{self, Storage};
-use super::{config, linear, loaders};
+use super::{config, linear, loaders, stacks};
 use crate::files::array::Kind;
 use crate::files::checkpoint::Checkpoint;
 use crate::files::error::{Error, Result};
@@ -20,8 +19,8 @@ struct Selector<'a> {
     input: &'a Checkpoint,
     options: &'a Options,
     output: Kind,
-    /// The model's config, if only what loaders take quantized is selected.
-    loadable: Option<&'a Value>,
+    /// The model's architecture, if only what loaders take quantized is selected.
+    loadable: Option<Architecture>,
     dense: Format,
 }
 
@@ -45,11 +44,11 @@ pub fn select<'a>(
             ]));
         } else if output == Kind::Folder {
             options.schemes().try_for_each(|scheme| Storage::required(scheme).map(drop))?;
-            loadable = Some(linear::quantizable_config(input)?);
+            loadable = Some(Architecture::required(input, options)?);
         }
     } else if options.schemes().next().is_some() && output == Kind::Folder {
         // Fake quantization selects what real quantization would, wherever that is possible.
-        loadable = linear::quantizable_config(input).ok();
+        loadable = Architecture::required(input, options).ok();
     }
     let selector =
         Selector { input, options, output, loadable, dense: config::dense_format(input) };
@@ -67,7 +66,8 @@ pub fn select<'a>(
     let absent = input.folder.iter().flat_map(|folder| &folder.absent);
     left.extend(absent.map(|name| leave(name, "the index names it, but no shard holds it")));
     let (mut steps, mut selected) = (Vec::with_capacity(claims.len()), 0);
-    for (tensor, claims) in input.tensors.iter().zip(claims) {
+    let mut any_pinned = false;
+    for (tensor, claims) in stacks::split(input, loadable.as_ref(), options, claims)? {
         if input.foreign && is_activation_scale(&tensor.data, true) {
             left.push(leave(tensor.name(), "it calibrates the activations of the input's layout"));
         } else if let Some(Claim { target, pick }) = selector.winner(tensor, &claims, &targets)? {
@@ -80,10 +80,12 @@ pub fn select<'a>(
                 }
             });
             selected += usize::from(kept.is_none());
+            any_pinned |= kept.is_some();
         } else if output.is_array() && !options.patterns.include.is_empty() {
             left.push(leave(tensor.name(), "the output holds one tensor"));
         } else {
-            steps.push(Step::new(tensor, selector.keep(tensor)?));
+            let kept = selector.why_dense(tensor).filter(|_| !claims.is_empty());
+            steps.push(Step { kept, ..Step::new(tensor, selector.keep(tensor)?) });
         }
     }
     if output.is_array() && steps.len() > 1 {
@@ -94,7 +96,7 @@ pub fn select<'a>(
     }
     if selected == 0 {
         let why = match options.target {
-            _ if steps.iter().any(|step| step.kept.is_some()) => {
+            _ if any_pinned => {
                 message![
                     "those that the target takes must stay float32, unless ",
                     Setting::Include,
@@ -148,15 +150,25 @@ impl Selector<'_> {
         let (name, format) = (tensor.name(), tensor.format());
         let is_scale = !self.input.kind.is_array() && is_activation_scale(&tensor.data, false);
         let is_float = format.as_float().is_some() && !is_scale;
-        let is_loadable =
-            self.loadable.is_none_or(|config| is_float && linear::is_loadable(tensor, config));
+        let is_in_tower = self.loadable.is_some_and(|a| a.tower(tensor).is_some());
+        let takes_towers = self.options.any_architecture && pick != Pick::Default;
+        let is_linear = self.loadable.is_none_or(|a| is_float && a.is_loadable(tensor));
+        let is_loadable = is_linear && (takes_towers || !is_in_tower);
         Ok(match (pick, target) {
             (Pick::No, _) => false,
+            (Pick::Named, Target::Scheme(_))
+                if is_linear && !is_loadable && !self.options.fake_quant =>
+            {
+                return Err(Error::refused(message![
+                    format!("{name} is in a tower or a projector; quantize it unproven with "),
+                    Setting::AnyArchitecture
+                ]));
+            }
             (Pick::Named, Target::Scheme(_)) if !is_loadable && !self.options.fake_quant => {
                 return Err(Error::refused(message![
                     format!(
                         "not every loader takes {name} quantized, as it is no linear layer's own \
-                 weight, or is a router's or a draft projection's; leave it out, or use "
+                 weight, or is a gate's, a router's or a draft projection's; leave it out, or use "
                     ),
                     Setting::FakeQuant
                 ]));
@@ -170,6 +182,16 @@ impl Selector<'_> {
                 is_float && is_loadable && (linear::is_linear(tensor) || tensor.scaled.is_some())
             }
         })
+    }
+
+    /// Why weights that a user would expect to be quantized are not.
+    fn why_dense(&self, tensor: &Tensor) -> Option<&'static str> {
+        let architecture = self.loadable?;
+        if stacks::is_stack(tensor) {
+            return Some("these experts are loaded only as one dense stack");
+        }
+        let is_in_tower = architecture.tower(tensor).is_some() && architecture.is_loadable(tensor);
+        is_in_tower.then_some("towers and projectors stay dense")
     }
 
     fn convert(&self, tensor: &Tensor, target: Target) -> Result<Action> {

@@ -28,7 +28,7 @@ pub struct Step<'a> {
     pub tensor: &'a Tensor,
     /// What happens to it.
     pub action: Action,
-    /// Why it stays in float32 or float64 where the default would convert it, as a clause.
+    /// Why it stays as it is where the default would convert its like, as a clause.
     pub kept: Option<&'static str>,
     /// What it is written as: its data, then any scales.
     pub(crate) arrays: Vec<Array>,

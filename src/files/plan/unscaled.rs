@@ -1,6 +1,6 @@
 //! Stopping a cast that would ruin a model for want of scales.
 
-use super::linear;
+use super::architecture::Architecture;
 use super::options::Options;
 use super::step::{Action, Step};
 use crate::files::array::Kind;
@@ -75,7 +75,7 @@ impl CastGuard<'_> {
         let Contents { is_pipeline, has_modules, .. } = self.input.contents;
         let takes_schemes = !is_pipeline
             && (!has_modules || self.options.loader.is_some())
-            && linear::quantizable_config(self.input).is_ok();
+            && Architecture::required(self.input, self.options).is_ok();
         let instead = match (format.as_float().is_some(), format.bits()) {
             _ if !in_file && !takes_schemes => "bf16",
             (true, 9..) => "bf16",

@@ -38,6 +38,9 @@ pub struct Arguments {
     /// Allows a cast that erases a matrix, makes bools of floats or leaves a folder 8 bits or fewer
     #[arg(long)]
     unscaled: bool,
+    /// Quantizes an architecture that is not proven, by its names, or a tower that is included
+    #[arg(long)]
+    any_architecture: bool,
     #[command(flatten)]
     selection: Selection,
     /// Shows what would happen to each tensor, and writes nothing
@@ -75,6 +78,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     for Override { pattern, target } in arguments.overrides {
         options.overrides.push(Override { pattern, target: shared.apply(target)? });
     }
+    options.any_architecture = arguments.any_architecture;
     options.unscaled = arguments.unscaled;
     options.patterns = arguments.selection.into();
     let input = arguments.input.open()?;
@@ -142,6 +146,7 @@ fn print_json(about: Value, plan: &Plan<'_>, outcome: Option<&Finished>) -> io::
         "output_bytes": after,
         "kept": plan.steps().iter().filter_map(kept).collect::<Vec<_>>(),
         "left_out": left_out,
+        "unproven": plan.is_unproven(),
         "loaders": plan.verdicts().iter().map(verdict_json).collect::<Vec<_>>(),
         "copied_weights": plan.copied_weights().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
     });
@@ -236,6 +241,9 @@ fn print_summary(output: &str, plan: &Plan<'_>, outcome: Option<&Finished>) -> i
             String::new()
         };
         writeln!(out, "  {fate} ({why}): {}{more}", names[..names.len().min(SHOWN)].join(", "))?;
+    }
+    if plan.is_unproven() {
+        writeln!(out, "  unproven: its layers were chosen by name, so check the model's outputs")?;
     }
     for verdict in plan.verdicts() {
         writeln!(out, "  {}", printable(&verdict.to_string()))?;

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::rules::{GROUP_SIZES, Rule, When};
 use crate::files::layouts::ours::stores_like;
+use crate::files::plan::architecture::{Architecture, Proof, Stacking};
 use crate::files::plan::step::{Adjustment, Step};
 use crate::files::plan::storage::{Storage, is_ragged};
 use crate::files::plan::{linear, quantization};
@@ -102,6 +103,12 @@ impl<'a> Model<'a> {
                     linear::leading_fused_rows(w.tensor, self.config.unwrap_or(&Value::Null));
                 w.scheme
                     .is_some_and(|scheme| parts.iter().any(|rows| rows % scheme.block.rows != 0))
+            }),
+            When::PackedButRead => first(&|w| w.scheme.is_some_and(|s| s.element.bits() < 8))
+                .filter(|_| Architecture::of(self.config).proof == Proof::Unpacked),
+            When::UnstackedExpert => first(&is_expert).filter(|_| {
+                Architecture::of(self.config).stacking == Some(Stacking::InOut)
+                    && first(&|w| w.scheme.is_some()).is_none()
             }),
             When::NotExpert => first(&|w| !is_expert(w)),
             When::Expert => first(&is_expert),

@@ -5,6 +5,7 @@ mod conditions;
 mod lone;
 mod rules;
 
+use super::architecture::Architecture;
 use super::options::Options;
 use super::step::{Action, Adjustment, Step};
 use super::storage::{Storage, for_model};
@@ -58,7 +59,7 @@ pub fn check(
         dtype,
         is_folder,
     };
-    let verdicts = judge(&model(None, options.loader));
+    let verdicts = judge(&model(None, options.loader), options.loader);
     let runs = |verdict: &Verdict| verdict.outcome == Outcome::Runs;
     let is_quantized = steps.iter().any(|step| step.scheme().is_some());
     if !is_folder {
@@ -73,12 +74,13 @@ pub fn check(
             Action::Cast(cast) => !rules::DENSE_FORMATS.contains(&cast.format),
             _ => false,
         };
-        let is_known = linear::quantizable_config(input).is_ok() && !steps.iter().any(is_rare);
+        let is_known = Architecture::of(input.config()).is_proven() && !steps.iter().any(is_rare);
         return Ok(if is_known { verdicts } else { Vec::new() });
     }
-    let works_alone = |&only: &Loader| is_acceptable(&judge(&model(None, Some(only))), Some(only));
+    let works_alone =
+        |&only: &Loader| is_acceptable(&judge(&model(None, Some(only)), Some(only)), Some(only));
     let works = |&scheme: &Scheme| {
-        let verdicts = judge(&model(Some(for_model(scheme, dtype)), options.loader));
+        let verdicts = judge(&model(Some(for_model(scheme, dtype)), options.loader), options.loader);
         verdicts.iter().filter(|v| options.loader.is_none_or(|only| only == v.loader)).all(runs)
     };
     let schemes = Storage::ALL.map(Storage::scheme).into_iter();
@@ -108,7 +110,7 @@ fn is_acceptable(verdicts: &[Verdict], only: Option<Loader>) -> bool {
 }
 
 /// For each loader, the first of the worst rules that apply.
-fn judge(model: &Model<'_>) -> Vec<Verdict> {
+fn judge(model: &Model<'_>, only: Option<Loader>) -> Vec<Verdict> {
     let applying = RULES.iter().filter_map(|rule| Some((rule, model.find(rule)?)));
     let applying: Vec<_> = applying.collect();
     let verdict = |loader| {
@@ -121,5 +123,9 @@ fn judge(model: &Model<'_>) -> Vec<Verdict> {
         let tensor = is_to_blame.then(|| tensor.name().to_owned());
         Verdict { loader, outcome: rule.outcome, why: Some(rule.why), cure: rule.cure, tensor }
     };
-    Loader::ALL.map(verdict).into()
+    // Nothing is known of vLLM and a model that it has no class for, unless the user vouches for it.
+    let architecture = Architecture::of(model.config);
+    let counts_vllm = architecture.in_vllm || !architecture.is_proven() || !model.is_folder;
+    let counts = |&loader: &Loader| loader != Loader::Vllm || counts_vllm || only == Some(loader);
+    Loader::ALL.into_iter().filter(counts).map(verdict).collect()
 }

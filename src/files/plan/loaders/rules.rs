@@ -36,6 +36,10 @@ pub enum When {
     BlockAcrossFusedLayers,
     /// Layers that vLLM fuses it with are stored in another way.
     MixedFusedLayers,
+    /// It is packed, in an architecture whose own code reads its layers' weights.
+    PackedButRead,
+    /// It is an expert's own matrix, in a dense model of which transformers needs the stacks.
+    UnstackedExpert,
     /// It is not an expert's.
     NotExpert,
     Expert,
@@ -111,6 +115,22 @@ pub const RULES: &[Rule] = &[
         outcome: Fails,
         why: "it needs rows of whole groups",
         cure: Some("leave that tensor out, or choose a group size that divides its rows"),
+    },
+    Rule {
+        loaders: &[Transformers],
+        storages: &[],
+        when: When::PackedButRead,
+        outcome: Fails,
+        why: "its code for this architecture needs weights that are not packed",
+        cure: Some("choose an 8-bit scheme"),
+    },
+    Rule {
+        loaders: &[Transformers],
+        storages: &[],
+        when: When::UnstackedExpert,
+        outcome: Garbage,
+        why: "it takes this architecture's experts as separate matrices only in a quantized model",
+        cure: None,
     },
     Rule {
         loaders: &[Transformers],
