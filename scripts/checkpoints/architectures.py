@@ -26,9 +26,19 @@ from describe import describe, task_models
 from transformers import AutoModel, AutoModelForCausalLM, logging
 
 TABLE = ROOT / "src/files/plan/architectures.tsv"
-COLUMNS = "model_type proof vllm prefix experts heads towers not_linear renamed".split()
+COLUMNS = [
+    "model_type",
+    "proof",
+    "vllm",
+    "prefix",
+    "experts",
+    "heads",
+    "towers",
+    "not_linear",
+    "renamed",
+]
 # transformers applies scales in bfloat16. A layer loaded wrongly gives 0.3 or more.
-TOLERANCE = 0.05
+TOLERANCE, GARBAGE = 0.05, 0.3
 Row = dict[str, str]
 
 
@@ -80,9 +90,11 @@ def logits(folder: Path, strict: bool = True) -> Any:
 
 
 def compare(what: str, found: Any, expected: Any, tolerance: float = TOLERANCE) -> None:
-    error = float((found.float() - expected.float()).norm())
-    if not error <= tolerance * float(expected.float().norm()):
-        raise WrongError(f"{what} is off by {error / float(expected.float().norm()):.3f}")
+    error, size = float((found.float() - expected.float()).norm()), float(expected.float().norm())
+    if not error <= tolerance * size:
+        # A smaller error may be rounding that the model has amplified, so it proves nothing.
+        kind = ValueError if error < GARBAGE * size else WrongError
+        raise kind(f"{what} is off by {error / size:.3f}")
 
 
 def quantize(source: Path, output: Path, scheme: str, *options: str) -> list[str]:
@@ -122,9 +134,10 @@ def check_names(source: Path, kind: Any, name: str) -> None:
     """With one layer quantized, the config must name all the others as each class calls them."""
     output = source.with_name("quantized")
     quantize(source, output, "fp8-row", "--for", "transformers", "--include", name)
-    for each in (kind, AutoModel):
+    has_base = kind.config_class in transformers.MODEL_MAPPING
+    for each in (kind, AutoModel) if has_base else (kind,):
         if wrong := [fault for fault in load(output, each)[1] if "weight_scale" in fault]:
-            raise WrongError(f"{each.__name__} with one layer quantized: {wrong}")
+            raise ValueError(f"{each.__name__} with one layer quantized: {wrong}")
 
 
 def prove(row: Row, work: Path) -> tuple[str, str]:

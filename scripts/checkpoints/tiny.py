@@ -9,8 +9,15 @@ from transformers import AutoConfig, PreTrainedConfig
 from transformers.models.auto import modeling_auto
 
 # An architecture is built as the first of these tasks that it has a class for.
-TASKS = """IMAGE_TEXT_TO_TEXT SPEECH_SEQ_2_SEQ SEQ_TO_SEQ_CAUSAL_LM MASKED_LM CAUSAL_LM
-    IMAGE_CLASSIFICATION CTC""".split()
+TASKS = [
+    "IMAGE_TEXT_TO_TEXT",
+    "SPEECH_SEQ_2_SEQ",
+    "SEQ_TO_SEQ_CAUSAL_LM",
+    "MASKED_LM",
+    "CAUSAL_LM",
+    "IMAGE_CLASSIFICATION",
+    "CTC",
+]
 # Each size, and the names that configs have for it. Rows hold whole groups of 16.
 NAMES = {
     0: "pad_token_id num_kv_shared_layers num_nextn_predict_layers",
@@ -41,7 +48,9 @@ CHANGES: dict[str, dict[str, Any]] = {
     "qwen3_next": HYBRID,
     "qwen3_5_text": HYBRID,
     "qwen3_5_moe_text": HYBRID,
-    "gemma4": {"vision_config": {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 1}},
+    "gemma4": {
+        "vision_config": {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 1}
+    },
     "gemma4_text": {**SLIDING, "enable_moe_block": True},
     "lfm2": {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"]},

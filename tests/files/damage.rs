@@ -116,7 +116,7 @@ fn a_folder_takes_no_unscaled_cast_to_8_bits() {
 #[test]
 fn a_model_that_cannot_be_quantized_is_not_sent_to_a_scheme() {
     let (dir, arrays) = (Scratch::new(), llama(64).1);
-    dir.save_model("in", &serde_json::json!({ "model_type": "bert" }), &arrays, 1);
+    dir.save_model("in", &serde_json::json!({ "model_type": "new" }), &arrays, 1);
     dir.refuses("in", "out", &to("int8"), "use bf16");
     dir.write("in/modules.json", "[]");
     let error = dir.convert("in", "out", &to("fp8-row")).unwrap_err().to_string();

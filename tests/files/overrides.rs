@@ -87,7 +87,10 @@ fn each_scheme_is_a_config_group() {
     let groups = &found["config_groups"];
     assert_eq!(groups["group_0"]["targets"], json!(["Linear"]));
     assert_eq!(groups["group_0"]["format"], "nvfp4-pack-quantized");
-    assert_eq!(groups["group_1"]["targets"], json!(["model.layers.0.mlp.down_proj"]));
+    assert_eq!(
+        groups["group_1"]["targets"],
+        json!(["model.layers.0.mlp.down_proj", "layers.0.mlp.down_proj"])
+    );
     assert_eq!(groups["group_1"]["weights"]["strategy"], "channel");
     assert_eq!(dir.load("out")["model.embed_tokens.weight"].dtype, Dtype::F32);
     assert_eq!(dir.json("out/config.json")["torch_dtype"], "bfloat16");

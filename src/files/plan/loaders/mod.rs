@@ -80,7 +80,8 @@ pub fn check(
     let works_alone =
         |&only: &Loader| is_acceptable(&judge(&model(None, Some(only)), Some(only)), Some(only));
     let works = |&scheme: &Scheme| {
-        let verdicts = judge(&model(Some(for_model(scheme, dtype)), options.loader), options.loader);
+        let verdicts =
+            judge(&model(Some(for_model(scheme, dtype)), options.loader), options.loader);
         verdicts.iter().filter(|v| options.loader.is_none_or(|only| only == v.loader)).all(runs)
     };
     let schemes = Storage::ALL.map(Storage::scheme).into_iter();
