@@ -187,13 +187,16 @@ def main() -> None:
     parser.add_argument("wheel", type=Path)
     parser.add_argument("model_types", nargs="*")
     arguments = parser.parse_args()
-    logging.set_verbosity(logging.CRITICAL)
+    logging.set_verbosity_error()  # type: ignore[no-untyped-call,unused-ignore]
     logging.disable_progress_bar()  # type: ignore[no-untyped-call,unused-ignore]
     vllm_selection.install(arguments.wheel)
     registry = ZipFile(arguments.wheel).read("vllm/model_executor/models/registry.py").decode()
     table, describes = read_table(), arguments.stage == "describe"
     absent = [kind for kind in tiny.model_types() if kind not in table]
     untried = [kind for kind, row in table.items() if row["proof"] == "untried"]
+    if not describes and (tried := set(arguments.model_types) - set(untried)):
+        # The command refuses what its table says will not run, so a proof needs a fresh row.
+        parser.error(f"describe these, and build, first: {' '.join(sorted(tried))}")
     for kind in arguments.model_types or (absent if describes else untried):
         row, why = None if describes else table[kind], ""
         with tempfile.TemporaryDirectory() as work:

@@ -73,7 +73,7 @@ def class_names(model_type: str, tasks: list[str]) -> list[str]:
 
 
 def model_types() -> list[str]:
-    return sorted(kind for kind in modeling_auto.CONFIG_MAPPING_NAMES if class_names(kind, TASKS))
+    return sorted(kind for kind in transformers.CONFIG_MAPPING if class_names(kind, TASKS))
 
 
 def model_class(model_type: str) -> Any:
