@@ -22,6 +22,8 @@ mod tiles;
 pub(crate) use element::{decode_scalar, encode_scalar};
 #[cfg(feature = "files")]
 pub(crate) use fast::squares::sums_of_squares;
+#[cfg(feature = "files")]
+pub(crate) use scaled::weighted::{can_weight, choose_weighted};
 
 use self::choose::{convert, round_trip};
 use self::losses::TileLosses;

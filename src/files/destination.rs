@@ -75,6 +75,11 @@ fn entry(path: &Path) -> io::Result<PathBuf> {
     }
 }
 
+/// A link and what it leads to, where they exist. Both count as a source.
+fn both_ends(path: &Path) -> Vec<PathBuf> {
+    [entry(path), path.canonicalize()].into_iter().flatten().collect()
+}
+
 impl Destination {
     pub fn new(input: &Checkpoint, output: &Path, force: bool) -> Result<Self> {
         let no_folder = |error: io::Error| match error.kind() {
@@ -115,20 +120,30 @@ impl Destination {
             sources.extend(entries.flatten().map(|entry| entry.path()));
         }
         sources.extend(input.shards.iter().map(|shard| shard.path.clone()));
-        let real = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
-        let places = [&self.path, &real, &self.staging];
         for source in &sources {
-            // Both a link and what it leads to are the input.
-            for found in [entry(source), source.canonicalize()].iter().flatten() {
-                if places.contains(&found) || is_same_file(found, &real) {
-                    return self.refuse("is the input, or a part of it");
-                } else if places.iter().any(|place| found.starts_with(place)) {
-                    return self.refuse("contains the input");
-                } else if *source == input.path
-                    && places.iter().any(|place| place.starts_with(found))
-                {
-                    return self.refuse("lies inside the input");
-                }
+            self.check_spares(source, ["is the input, or a part of it", "contains the input"])?;
+        }
+        let is_inside = |found: &PathBuf| self.places().iter().any(|p| p.starts_with(found));
+        match both_ends(&input.path).iter().any(is_inside) {
+            true => self.refuse("lies inside the input"),
+            false => Ok(()),
+        }
+    }
+
+    /// What a run writes: the output's entry, what that leads to, and the hidden folder.
+    fn places(&self) -> [PathBuf; 3] {
+        let real = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
+        [self.path.clone(), real, self.staging.clone()]
+    }
+
+    /// Fails, for one of the two reasons, if the output is `source` or contains it.
+    pub fn check_spares(&self, source: &Path, [is, contains]: [&str; 2]) -> Result<()> {
+        let places @ [_, real, _] = &self.places();
+        for found in &both_ends(source) {
+            if places.contains(found) || is_same_file(found, real) {
+                return self.refuse(is);
+            } else if places.iter().any(|place| found.starts_with(place)) {
+                return self.refuse(contains);
             }
         }
         Ok(())

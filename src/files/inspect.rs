@@ -7,6 +7,7 @@ use super::compare::Difference;
 use super::error::{Error, Result};
 use super::message::{Message, Setting, message};
 use super::plan::options::{Patterns, Pick};
+use super::plan::search::searches;
 use super::stream::maxima::{Survey, survey};
 use super::stream::pipeline::{Pipeline, Progress};
 use super::stream::slabs::Slab;
@@ -222,7 +223,9 @@ fn attempt(
     let cast = match target {
         Target::Cast(cast) => cast,
         Target::Scheme(scheme) => {
-            let losses = worker.quantize(scheme, slab, maxima.unwrap_or(&Maxima::default()))?;
+            let scheme = scheme.search(searches(scheme));
+            let losses =
+                worker.quantize(scheme, slab, maxima.unwrap_or(&Maxima::default()), None)?;
             return worker.read_back().map(|_| losses);
         }
     };

@@ -14,6 +14,8 @@ pub enum Setting {
     Overflow,
     /// Rounding without changing a tensor's format.
     FakeQuant,
+    /// The file that weights the search for scales.
+    Importance,
     /// The patterns to include.
     Include,
     /// The patterns to exclude.
@@ -38,6 +40,7 @@ impl Setting {
             Self::Format => "format",
             Self::Overflow => "overflow",
             Self::FakeQuant => "fake_quant",
+            Self::Importance => "importance",
             Self::Include => "include",
             Self::Exclude => "exclude",
             Self::Override => "override",

@@ -24,6 +24,7 @@ mod compare;
 mod destination;
 mod document;
 mod error;
+mod importance;
 mod input;
 mod inspect;
 mod json;

@@ -37,6 +37,31 @@ fn fails(mut command: Command, code: i32, reason: &str) {
 }
 
 #[test]
+fn importance_is_reported_and_gives_the_same_bytes_on_any_cpu() {
+    let (dir, (config, arrays)) = (Scratch::new(), llama(2048));
+    dir.save_model("in", &config, &arrays, 1);
+    let importance: Vec<_> = random(2048, 1).iter().map(|value| value * value).collect();
+    let entry = ("model.layers.0.mlp.up_proj.weight", f32s(&[2048], &importance));
+    dir.save("i.safetensors", &named([entry]));
+    for scheme in ["nvfp4", "w4a16-asym"] {
+        let words =
+            format!("convert in out.safetensors --force --importance i.safetensors --to {scheme}");
+        assert_says(&succeeds(&dir, &words), "1 tensor weighted by importance; 6 with no entry");
+        assert_eq!(parsed(&dir, &words)["importance"]["no_entry"].as_array().unwrap().len(), 6);
+        let expected = dir.read("out.safetensors");
+        for (simd, threads) in [("baseline", "1"), ("avx2", "3")] {
+            let mut command = command(&dir, &words);
+            command.env("NARROWCAST_SIMD", simd).env("RAYON_NUM_THREADS", threads);
+            assert!(command.output().unwrap().status.success());
+            assert!(dir.read("out.safetensors") == expected, "{scheme} on {simd}");
+        }
+        fails(command(&dir, &format!("{words} --no-search")), 2, "cannot be used with");
+    }
+    let words = "convert in out --importance i.safetensors --to fp8-row";
+    fails(command(&dir, words), 2, "--importance guides the search");
+}
+
+#[test]
 fn the_command_names_what_it_kept_and_how_to_allow_a_cast() {
     let dir = Scratch::new();
     let arrays = named([("w", f32s(&[1, 2], &[0.02; 2])), ("inv_freq", f32s(&[1], &[0.1]))]);

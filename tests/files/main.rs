@@ -20,4 +20,5 @@ mod parts;
 mod released;
 mod safety;
 mod schemes;
+mod search;
 mod support;

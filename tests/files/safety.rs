@@ -105,6 +105,8 @@ fn an_interrupted_folder_resumes_only_from_the_same_input_and_options() {
     interrupt();
     assert_eq!(resumed("nvfp4 !*.up_proj.*"), 0);
     interrupt();
+    assert_eq!(resumed("nvfp4 --no-search"), 0);
+    interrupt();
     dir.write(&format!(".out.partial/new/{}", shard_name(1, 9)), "damaged");
     assert_eq!(resumed("nvfp4"), 2);
 
@@ -121,6 +123,35 @@ fn an_interrupted_folder_resumes_only_from_the_same_input_and_options() {
         fs::File::open(dir.path(&shard)).unwrap().set_modified(modified).unwrap();
     }
     assert_eq!(resumed("nvfp4"), 0);
+}
+
+#[test]
+fn an_interrupted_folder_resumes_only_with_the_same_importance() {
+    let (dir, (config, arrays)) = (Scratch::new(), llama(32));
+    dir.save_model("in", &config, &arrays, 9);
+    let mut options = to("nvfp4 --force");
+    options.importance = Some(dir.path("importance.safetensors"));
+    let save = |value| {
+        let entry = ("model.layers.0.mlp.down_proj.weight", f32s(&[32], &[value; 32]));
+        dir.save("importance.safetensors", &named([entry]));
+    };
+    let input = Checkpoint::open(dir.path("in")).unwrap();
+    let plan = || Plan::new(&input, dir.path("out"), &options).unwrap();
+    save(1.0);
+    for (changes, resumed) in [(false, 3), (true, 0)] {
+        let stop = Watch(AtomicU64::new(0), |done| done >= 3 * 48 * 32);
+        let first = plan();
+        assert!(matches!(first.run(&Device::cpu(), &stop), Err(Error::Interrupted)));
+        if changes {
+            // File times tick coarsely.
+            std::thread::sleep(std::time::Duration::from_millis(30));
+            save(2.0);
+        }
+        assert_eq!(plan().run(&Device::cpu(), &()).unwrap().resumed_shards, resumed);
+        if changes {
+            assert_says(&first.run(&Device::cpu(), &()).unwrap_err().to_string(), "it changed");
+        }
+    }
 }
 
 #[test]

@@ -17,7 +17,8 @@ pub fn check(name: &str, rounding: Rounding, rows: usize, columns: usize) {
         "w.npy",
         npy(1, "<f4", false, &format!("({rows}, {columns})"), bytemuck::cast_slice(&values)),
     );
-    let mut whole = Quantized::new(scheme, shape).unwrap();
+    let searches = scheme.can_search() && rounding == Rounding::NearestEven;
+    let mut whole = Quantized::new(scheme.search(searches), shape).unwrap();
     let losses = narrowcast::quantize(&values, &mut whole).unwrap();
 
     let mut options = Options::to(Target::Scheme(scheme));
@@ -36,7 +37,7 @@ pub fn check(name: &str, rounding: Rounding, rows: usize, columns: usize) {
         assert_eq!(global, &f32s(&[1], &[1.0 / whole.tensor_scale]));
         let scale = |&k: &u8| float8::F8E4M3::from_bits(k).to_f32() / global.floats()[0];
         whole.scales = whole.scales.iter().flat_map(|k| scale(k).to_le_bytes()).collect();
-        whole.scheme.scale = narrowcast::Scale::F32;
+        whole.scheme = whole.scheme.search(false).scale(narrowcast::Scale::F32);
         narrowcast::dequantize(&whole, &mut expected).unwrap();
     }
     options.fake_quant = true;

@@ -95,6 +95,7 @@ pub fn to(words: &str) -> Options {
             _ if word.starts_with("--for=") => options.loader = Some(word[6..].parse().unwrap()),
             _ if word.contains('=') => options.overrides.push(word.parse().unwrap()),
             ("--any-architecture", _) => options.any_architecture = true,
+            ("--no-search", _) => options.search = false,
             ("--unscaled", _) => options.unscaled = true,
             ("--fake-quant", _) => options.fake_quant = true,
             (_, Some(excluded)) => options.patterns.exclude.push(excluded.to_owned()),

@@ -7,6 +7,8 @@ mod quantize;
 mod runs;
 mod scales;
 mod search;
+#[cfg(feature = "files")]
+pub(super) mod weighted;
 
 use std::sync::Mutex;
 

@@ -16,7 +16,7 @@ const BLOCK: usize = 16;
 const LANES: usize = 16;
 /// The codes that are tried, from the plain one.
 pub(super) const CANDIDATES: std::ops::RangeInclusive<i32> = -2..=6;
-const LARGEST_CODE: i32 = E4M3_NAN as i32 - 1;
+pub(super) const LARGEST_CODE: i32 = E4M3_NAN as i32 - 1;
 
 /// For each place in a block, the element of each lane's block.
 type Columns = [[u32; LANES]; BLOCK];

@@ -16,7 +16,7 @@ use super::array::Kind;
 use super::destination::{self, Destination};
 use super::error::{Context, Error, Result};
 use super::input::names::is_weights;
-use super::input::shard::stamp;
+use super::input::shard::{Shard, stamp};
 use super::json;
 use super::manifest::{self, Checksum, MANIFEST, Manifest};
 use super::norms::Norms;
@@ -86,11 +86,15 @@ impl Plan<'_> {
         result
     }
 
+    /// The files that the output's tensors are made from.
+    fn sources(&self) -> impl Iterator<Item = &Shard> {
+        self.input.shards.iter().chain(&self.importance)
+    }
+
     /// Everything that the shards' bytes depend on. No device changes them.
     fn identity(&self) -> String {
         let options = Options { force: false, ..self.options.clone() };
-        let shards =
-            self.input.shards.iter().map(|shard| (shard.path.canonicalize().ok(), &shard.stamp));
+        let shards = self.sources().map(|shard| (shard.path.canonicalize().ok(), &shard.stamp));
         let folders = self.models().into_iter().flat_map(|(_, plan)| &plan.input.folder);
         let configs: Vec<_> = folders.map(|f| (&f.config, &f.modelopt_config)).collect();
         format!(
@@ -101,7 +105,7 @@ impl Plan<'_> {
     }
 
     fn check_input_unchanged(&self) -> Result<()> {
-        for shard in &self.input.shards {
+        for shard in self.sources() {
             if stamp(&shard.path)? != shard.stamp {
                 return Err(Error::invalid(&shard.path, "it changed while it was being converted"));
             }

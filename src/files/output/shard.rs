@@ -188,7 +188,10 @@ fn transform(
         Action::Cast(cast) => worker.cast(strict(cast)).map_err(failed)?,
         Action::Round(Target::Cast(cast), _) => worker.round_trip(strict(cast)).map_err(failed)?,
         Action::Quantize(scheme) | Action::Round(Target::Scheme(scheme), _) => {
-            let mut lost = worker.quantize(scheme, slab, maxima).map_err(failed)?;
+            let channels = slab.column..slab.column + slab.shape.columns;
+            let importance = step.importance.as_ref().map(|i| i.read(channels)).transpose()?;
+            let mut lost =
+                worker.quantize(scheme, slab, maxima, importance.as_deref()).map_err(failed)?;
             if lost.nan > 0 {
                 refuse_non_finite(worker, tensor, slab)?;
             }

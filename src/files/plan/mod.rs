@@ -11,6 +11,7 @@ pub mod overrides;
 pub mod parts;
 pub mod pinned;
 pub mod quantization;
+pub mod search;
 pub mod select;
 pub mod side_files;
 pub mod stacks;

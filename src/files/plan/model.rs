@@ -37,6 +37,8 @@ pub(crate) struct OutputShard {
 pub struct Plan<'a> {
     pub(crate) input: &'a Checkpoint,
     pub(crate) options: Options,
+    /// The importance file.
+    pub(crate) importance: Option<Shard>,
     pub(crate) destination: Destination,
     pub(crate) steps: Vec<Step<'a>>,
     pub(crate) shards: Vec<OutputShard>,
@@ -62,6 +64,7 @@ impl<'a> Plan<'a> {
         Self {
             input,
             options,
+            importance: None,
             destination,
             steps,
             shards,

@@ -1,6 +1,6 @@
 //! What a user asks of a conversion.
 
-use std::str::FromStr;
+use std::{path::PathBuf, str::FromStr};
 
 use globset::{GlobBuilder, GlobSet};
 
@@ -27,6 +27,12 @@ pub struct Options {
     pub target: Target,
     /// Whether to round to the target, but write each tensor in its own format.
     pub fake_quant: bool,
+    /// Whether each block of NVFP4, rounded to nearest even, [searches](crate::Scheme::search) for
+    /// its scale. This is the default, and it replaces the target's own setting.
+    pub search: bool,
+    /// A safetensors file with, under each weight's name, one float32 for each input channel. Each
+    /// block of NVFP4 or int4 then takes the scale whose squared error, so weighted, is least.
+    pub importance: Option<PathBuf>,
     /// Whether to allow a cast that ruins a model: see [`Damage`](crate::files::Damage).
     pub unscaled: bool,
     /// Whether to quantize an architecture that is not proven, or a tower that a pattern includes.
@@ -52,6 +58,8 @@ impl Options {
         Self {
             target,
             fake_quant: false,
+            search: true,
+            importance: None,
             unscaled: false,
             any_architecture: false,
             patterns: Patterns::default(),

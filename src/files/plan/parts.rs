@@ -82,6 +82,7 @@ impl<'a> Plan<'a> {
             return Self::of_main_model(input, output.as_ref(), options);
         };
         overrides::check_used(&plan.steps, options)?;
+        plan.add_search()?;
         if plan.destination.kind == Kind::Folder {
             let SideFiles { copied, left } = side_files(input)?;
             plan.copies = copied;

@@ -2,6 +2,7 @@
 
 use super::storage::Storage;
 use crate::files::array::Array;
+use crate::files::importance::Importance;
 use crate::files::layouts::ours;
 use crate::files::tensor::Tensor;
 use crate::files::verdict::Loader;
@@ -35,6 +36,7 @@ pub struct Step<'a> {
     pub(crate) adjustment: Option<Adjustment>,
     /// Which of the options' targets took it. It is 0 unless an override did.
     pub(crate) target: usize,
+    pub(crate) importance: Option<Importance>,
 }
 
 impl<'a> Step<'a> {
@@ -47,7 +49,7 @@ impl<'a> Step<'a> {
             (Action::Cast(Cast { format, .. }) | Action::Round(_, format), _) => dense(format),
             (Action::Quantize(scheme), _) => ours::arrays(name, axes, scheme),
         };
-        Self { tensor, action, kept: None, adjustment: None, target: 0, arrays }
+        Self { tensor, action, kept: None, adjustment: None, target: 0, importance: None, arrays }
     }
 
     /// The bytes that it takes in the output, with its scales.

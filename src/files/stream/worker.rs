@@ -239,12 +239,14 @@ impl<'a> Worker<'a> {
         Ok((0..).zip(self.values.floats()).find(|(_, value)| !value.is_finite()))
     }
 
-    /// Quantizes a slab just as the whole tensor would be.
+    /// Quantizes a slab just as the whole tensor would be. An `importance` has a number for each of
+    /// the slab's columns, and needs whole blocks.
     pub fn quantize(
         &mut self,
         scheme: Scheme,
         slab: Slab,
         maxima: &Maxima,
+        importance: Option<&[f32]>,
     ) -> crate::spec::Result<Losses> {
         let losses = self.narrow()?;
         let scheme = scheme.scaling(match scheme.has_tensor_scale() {
@@ -271,6 +273,9 @@ impl<'a> Worker<'a> {
                     (scheme.scaling(Scaling::Supplied), slab.shape);
                 quantized.codes.resize(scheme.element.bytes_for(slab.len()) as usize, 0);
             }
+        }
+        if let Some(importance) = importance {
+            crate::cpu::choose_weighted(self.values.values(), importance, quantized)?;
         }
         Ok(losses + self.device.run(Job::quantize(self.values.values(), quantized)?)?)
     }
@@ -299,7 +304,7 @@ impl<'a> Worker<'a> {
         std::mem::swap(&mut self.stored_scales, &mut self.quantized.scales);
         self.values.room(Format::FLOAT32, shape.elements());
         self.multiply(
-            scheme.scaling(Scaling::Dynamic),
+            scheme.search(false).scaling(Scaling::Dynamic),
             scheme.scale.format(),
             outer,
             shape,

@@ -32,6 +32,13 @@ pub struct Arguments {
     /// Rounds to the target, but keeps each tensor in its own format
     #[arg(long)]
     fake_quant: bool,
+    /// Takes each NVFP4 block's scale from its largest value, not from a search for the least error
+    #[arg(long, conflicts_with = "importance")]
+    no_search: bool,
+    /// Weights the search for NVFP4's or int4's scales by a safetensors file, which has one float32
+    /// for each input channel under each weight's name
+    #[arg(long, value_name = "FILE")]
+    importance: Option<PathBuf>,
     /// Writes for one loader alone: a folder for transformers or vllm, or a file for comfyui
     #[arg(long = "for", value_name = "LOADER")]
     loader: Option<Loader>,
@@ -79,6 +86,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         options.overrides.push(Override { pattern, target: shared.apply(target)? });
     }
     options.any_architecture = arguments.any_architecture;
+    (options.search, options.importance) = (!arguments.no_search, arguments.importance);
     options.unscaled = arguments.unscaled;
     options.patterns = arguments.selection.into();
     let input = arguments.input.open()?;
@@ -145,6 +153,7 @@ fn print_json(about: Value, plan: &Plan<'_>, outcome: Option<&Finished>) -> io::
         "input_bytes": before,
         "output_bytes": after,
         "kept": plan.steps().iter().filter_map(kept).collect::<Vec<_>>(),
+        "importance": plan.weighted().map(|(n, lacking)| json!({ "weighted": n, "no_entry": lacking })),
         "left_out": left_out,
         "unproven": plan.is_unproven(),
         "loaders": plan.verdicts().iter().map(verdict_json).collect::<Vec<_>>(),
@@ -226,6 +235,12 @@ fn print_summary(output: &str, plan: &Plan<'_>, outcome: Option<&Finished>) -> i
         let error =
             error.map(|error| format!(", with a relative error of {}", show::percent(error)));
         writeln!(out, "  {count} {kind}{}", error.unwrap_or_default())?;
+    }
+    if let Some((weighted, lacking)) = plan.weighted() {
+        let (weighted, count) = (show::counted(weighted, "tensor"), lacking.len());
+        let example = lacking.first().map(|name| format!(", such as {}", printable(name)));
+        let example = example.unwrap_or_default();
+        writeln!(out, "  {weighted} weighted by importance; {count} with no entry{example}")?;
     }
     for path in plan.copied_weights() {
         writeln!(out, "  copied, and not converted: {}", printable(&path.to_string_lossy()))?;
