@@ -27,6 +27,7 @@ ROWS = {
     "fp8-tensor": None,
     "fp8-row": "FP8_DYNAMIC",
     "fp8-group --block 1x64": None,
+    # Its FP8_BLOCK folder of this model fails in transformers.
     "fp8-block": None,
     "mxfp8": "MXFP8A16",
     "mxfp4": "MXFP4A16",
