@@ -34,7 +34,14 @@ compile_error!("narrowcast reads typed slices as little-endian codes");
 #[cfg(all(feature = "_gpu", not(any(feature = "wgpu-30", feature = "wgpu-31"))))]
 compile_error!("the feature `_gpu` is internal; choose `gpu`, `wgpu-31` or `wgpu-30`");
 
+// The command names this crate as any other user does.
+#[cfg(all(feature = "cli", not(target_family = "wasm")))]
+extern crate self as narrowcast;
+
 mod check;
+#[cfg(all(feature = "cli", not(target_family = "wasm")))]
+#[doc(hidden)]
+pub mod cli;
 mod cpu;
 #[cfg(feature = "files")]
 pub mod files;
@@ -48,7 +55,7 @@ mod spec;
 pub mod wgsl;
 
 pub use check::Check;
-pub use cpu::amax;
+pub use cpu::{amax, pack, unpack};
 #[cfg(feature = "_gpu")]
 pub use gpu::{Buffers, Gpu, Prepared};
 pub use half;

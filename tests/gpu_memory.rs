@@ -37,6 +37,10 @@ fn out_of_memory_is_an_error() {
             wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
         let values = gpu.device().create_buffer(&descriptor);
         let mut prepared = gpu.prepare(operation(64), Buffers::in_place(values.slice(..))).unwrap();
+        // The kernels are compiled beforehand, as a driver's compiler aborts when it has no memory.
+        drop(gpu.prepare(operation(len), Buffers::in_place(values.slice(..))).unwrap());
+        gpu.queue().submit([]);
+        gpu.device().poll(wgpu::PollType::wait_indefinitely()).unwrap();
         limit_memory(&((kibibytes("VmSize") << 10) + (64 << 20)).to_string());
         let starved = prepared.update(operation(len));
         limit_memory("unlimited");

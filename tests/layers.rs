@@ -115,8 +115,8 @@ fn circles(mut graph: BTreeMap<Module, BTreeSet<Module>>) -> Vec<String> {
 fn library() -> BTreeMap<Module, String> {
     let mut sources = BTreeMap::new();
     read_modules(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &Vec::new(), &mut sources);
-    // The command is a crate of its own, and the root only gathers the public names.
-    sources.retain(|module, _| module[0] != "bin" && module[0] != "lib");
+    // The command uses the crate as others do, and the root only gathers the public names.
+    sources.retain(|module, _| !["cli", "main", "lib"].contains(&&*module[0]));
     sources
 }
 

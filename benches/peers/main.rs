@@ -10,7 +10,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use narrowcast::{F4E2M1, F6E2M3, F8E4M3, F8E5M2};
 
-#[path = "../../src/bin/narrowcast/bench/timing.rs"]
+#[path = "../../src/cli/bench/timing.rs"]
 #[expect(dead_code, reason = "only the medians are used here")]
 mod timing;
 

@@ -1,5 +1,6 @@
 //! Sharing a large job among threads.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 use crate::spec::Losses;
@@ -9,7 +10,21 @@ const PER_THREAD: usize = 1 << 17;
 
 /// How many threads `len` elements are worth. Small inputs never start the pool.
 pub(super) fn worth(len: usize) -> usize {
-    if len < 2 * PER_THREAD { 1 } else { rayon::current_num_threads().min(len / PER_THREAD) }
+    if len < 2 * PER_THREAD || has_lost_the_pool() {
+        1
+    } else {
+        rayon::current_num_threads().min(len / PER_THREAD)
+    }
+}
+
+/// Whether this process was forked from one that had used the pool. It would wait for ever for
+/// threads that only its parent has.
+fn has_lost_the_pool() -> bool {
+    static OWNER: AtomicU32 = AtomicU32::new(0);
+    cfg!(unix) && {
+        let this = std::process::id();
+        OWNER.compare_exchange(0, this, Relaxed, Relaxed).is_err_and(|owner| owner != this)
+    }
 }
 
 /// The elements in a task, a multiple of `unit`. With several each, a late thread delays little.

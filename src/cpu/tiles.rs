@@ -5,8 +5,9 @@ use std::ops::Range;
 use super::losses::TileLosses;
 use super::memory::is_worth_streaming;
 use super::pack::{SLACK, pack, unpack};
-use super::scratch::{Spare, TILE, take};
+use super::scratch::{self, Spare, TILE, take};
 use super::simd::vectorized;
+use super::threads;
 use crate::spec::{Format, Key, Losses, Operation, Rounding, Verb};
 
 /// The bytes that a code has in a tile.
@@ -235,4 +236,18 @@ pub(super) fn there_and_back(
         }
     };
     (0..len).map(alone).sum()
+}
+
+/// Does `work` on each tile, on as many threads as the span is worth.
+#[inline(always)]
+pub(super) fn each_tile(span: Span<'_>, work: impl Fn(Tile<'_>) -> TileLosses + Sync) -> Losses {
+    let run =
+        |span: Span<'_>| scratch::with(|spare, _| span.for_each_tile(spare, |_, tile| work(tile)));
+    match threads::worth(span.len) {
+        1 => run(span),
+        threads => {
+            let task_len = threads::task_len(span.len, threads, TILE);
+            threads::share(threads, span.chunks(task_len), run)
+        }
+    }
 }

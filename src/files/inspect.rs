@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::checkpoint::Checkpoint;
-use super::compare::Difference;
 use super::error::{Error, Result};
 use super::message::{Message, Setting, message};
+use super::norms::Difference;
 use super::plan::options::{Patterns, Pick};
 use super::plan::search::searches;
 use super::stream::maxima::{Survey, survey};

@@ -42,15 +42,14 @@ mod tensor;
 mod verdict;
 
 pub use checkpoint::Checkpoint;
-pub use compare::{Comparison, Difference, compare};
+pub use compare::{Comparison, compare};
 pub use error::{Damage, Error, Result, printable};
 pub use inspect::{Inspection, Range, Trial, inspect};
 pub use message::{Message, Setting};
-pub use norms::Norms;
+pub use norms::{Difference, Norms};
 pub use output::Report;
 pub use plan::model::Plan;
-pub use plan::options::{Options, Patterns};
-pub use plan::overrides::Override;
+pub use plan::options::{Options, Override, Patterns};
 pub use plan::step::{Action, LeftOut, Step};
 pub use stream::pipeline::Progress;
 pub use tensor::Tensor;

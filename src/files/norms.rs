@@ -1,9 +1,7 @@
-//! The relative error of converted values.
+//! How far converted values are from their originals.
 
 use std::{iter::Sum, ops::AddAssign};
 
-use super::compare::Difference;
-use super::stream::worker::widen;
 use crate::spec::{Cast, Format, Overflow, Result, Values};
 
 /// The size of some values' error, and of the originals. Those of several tensors add up.
@@ -86,5 +84,91 @@ impl Sum for Norms {
         let mut total = Self::default();
         all.for_each(|norms| total += norms);
         total
+    }
+}
+
+/// Copies values to float64, a complex number as its two parts.
+pub fn widen(values: Values<'_>, out: &mut Vec<f64>) -> crate::spec::Result<()> {
+    let Values { format, bytes, len } = values;
+    let len = len << u32::from(format.is_complex());
+    out.resize(len as usize, 0.0);
+    let cast = Cast::to(Format::FLOAT64).overflow(Overflow::Ieee);
+    crate::run::convert(cast, Values::new(format.part(), bytes, len)?, out).map(drop)
+}
+
+/// How far some values are from the originals. A complex number's parts count separately.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Difference {
+    /// How many values were compared.
+    pub values: u64,
+    /// How many differ. NaN equals NaN, and -0 equals 0.
+    pub differing: u64,
+    /// How many of those are NaN or infinite on a side. The errors leave them out.
+    pub non_finite: u64,
+    /// The largest absolute error.
+    pub largest: f64,
+    pub(super) norms: Norms,
+}
+
+impl Difference {
+    /// The root of the mean squared error.
+    pub fn rms(&self) -> f64 {
+        self.norms.error / (self.values.max(1) as f64).sqrt()
+    }
+
+    /// The RMS error over the RMS of the originals.
+    pub fn relative_rms(&self) -> f64 {
+        self.norms.relative_rms()
+    }
+
+    pub(super) fn between(originals: &[f64], others: &[f64]) -> Self {
+        // Separate sums don't wait for each other, and the compiler turns them into vectors.
+        const LANES: usize = 8;
+        let (mut error, mut original, mut largest) = ([0.0; LANES], [0.0; LANES], [0.0; LANES]);
+        let (mut differing, mut non_finite) = (0, 0);
+        for (originals, others) in originals.chunks(LANES).zip(others.chunks(LANES)) {
+            for (lane, (&a, &b)) in originals.iter().zip(others).enumerate() {
+                let (finite, differs) =
+                    (a.is_finite() & b.is_finite(), (a != b) & !(a.is_nan() & b.is_nan()));
+                let (a, gap) = if finite { (a, (a - b).abs()) } else { (0.0, 0.0) };
+                error[lane] += gap * gap;
+                original[lane] += a * a;
+                largest[lane] = if gap > largest[lane] { gap } else { largest[lane] };
+                differing += u64::from(differs);
+                non_finite += u64::from(differs & !finite);
+            }
+        }
+        let largest = largest.into_iter().fold(0.0, f64::max);
+        let finite = originals.iter().zip(others).filter(|(a, b)| a.is_finite() && b.is_finite());
+        let gaps = finite.clone().map(|(a, b)| a - b);
+        Self {
+            values: originals.len() as u64,
+            differing,
+            non_finite,
+            largest,
+            norms: Norms {
+                error: if largest == 0.0 { 0.0 } else { norm(error.iter().sum(), gaps) },
+                original: norm(original.iter().sum(), finite.map(|(&a, _)| a)),
+            },
+        }
+    }
+}
+
+/// The root of `squares`, their sum for `values`, which are gone through if it is out of range.
+fn norm(squares: f64, values: impl Iterator<Item = f64>) -> f64 {
+    match squares.is_normal() {
+        true => squares.sqrt(),
+        false => values.filter(|&value| value != 0.0).fold(0.0, f64::hypot),
+    }
+}
+
+impl std::ops::AddAssign for Difference {
+    fn add_assign(&mut self, other: Self) {
+        self.values += other.values;
+        self.differing += other.differing;
+        self.non_finite += other.non_finite;
+        self.largest = self.largest.max(other.largest);
+        self.norms += other.norms;
     }
 }

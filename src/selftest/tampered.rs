@@ -114,7 +114,7 @@ fn prepare_catches_a_fault_in_every_stage() {
         (
             "fused",
             quantize(Scheme::FP8_BLOCK, Shape::new(256, 256)),
-            ("amax = max(amax, unit_amax(held[3u].words));", ""),
+            ("extent = max(extent, measure(held[3u].words));", ""),
         ),
         ("apply", quantize(Scheme::FP8_TENSOR, tensor), never_settles),
         ("apply_tail", quantize(Scheme::FP8_TENSOR, tensor), never_settles),

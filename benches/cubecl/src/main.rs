@@ -3,7 +3,7 @@
 
 mod sides;
 #[allow(dead_code)]
-#[path = "../../../src/bin/narrowcast/bench/timing.rs"]
+#[path = "../../../src/cli/bench/timing.rs"]
 mod timing;
 
 use std::collections::BTreeMap;

@@ -3,7 +3,7 @@
 //! A candidate is tried by quantizing and dequantizing with it, so its error is the real one.
 
 use super::search::{CANDIDATES, LARGEST_CODE};
-use crate::cpu::run;
+use crate::cpu::jobs::run;
 use crate::cpu::simd::vectorized;
 use crate::cpu::tiles::width;
 use crate::spec::{

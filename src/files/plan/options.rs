@@ -1,10 +1,9 @@
 //! What a user asks of a conversion.
 
-use std::{path::PathBuf, str::FromStr};
+use std::{fmt, path::PathBuf, str::FromStr};
 
 use globset::{GlobBuilder, GlobSet};
 
-use super::overrides::Override;
 use crate::files::error::{Error, Result};
 use crate::files::message::{Message, Setting, message};
 use crate::files::verdict::Loader;
@@ -195,4 +194,40 @@ pub(super) fn matches<'a>(
         .map(|name| format!("; a pattern must match a whole name, such as {name}, or a module's"));
     let example = example.unwrap_or_default();
     Err(Error::refused(message![option.with(globs[unused]), " matches no tensor", example]))
+}
+
+/// Another target for the tensors that a pattern matches. It prints and parses as `PATTERN=TARGET`.
+///
+/// ```
+/// use narrowcast::files::Options;
+///
+/// let mut options = Options::to("nvfp4".parse()?);
+/// options.overrides.push("*.self_attn=fp8-row".parse()?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+pub struct Override {
+    /// A name or a glob, as in [`Patterns`].
+    pub pattern: String,
+    /// The format or scheme.
+    pub target: Target,
+}
+
+impl FromStr for Override {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let Some((pattern, target)) = text.rsplit_once('=').filter(|(glob, _)| !glob.is_empty())
+        else {
+            return Err(Error::usage("write GLOB=TARGET, as in *.down_proj=fp8-row"));
+        };
+        let target = target.parse::<Target>().map_err(|error| Error::usage(error.to_string()))?;
+        Ok(Self { pattern: pattern.to_owned(), target })
+    }
+}
+
+impl fmt::Display for Override {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.pattern, self.target)
+    }
 }

@@ -1,52 +1,14 @@
 //! Other targets for some tensors, and which targets ask for each tensor.
 
 use std::collections::HashMap;
-use std::{fmt, str::FromStr};
 
 use super::linear;
-use super::options::{Options, Pick, matches};
+use super::options::{Options, Override, Pick, matches};
 use super::step::Step;
 use crate::files::error::{Error, Result};
 use crate::files::message::{Message, Setting, message};
 use crate::files::tensor::Tensor;
 use crate::files::verdict::Loader;
-use crate::spec::Target;
-
-/// Another target for the tensors that a pattern matches. It prints and parses as `PATTERN=TARGET`.
-///
-/// ```
-/// use narrowcast::files::Options;
-///
-/// let mut options = Options::to("nvfp4".parse()?);
-/// options.overrides.push("*.self_attn=fp8-row".parse()?);
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-#[derive(Clone, Debug, PartialEq)]
-pub struct Override {
-    /// A name or a glob, as in [`Patterns`](super::options::Patterns).
-    pub pattern: String,
-    /// The format or scheme.
-    pub target: Target,
-}
-
-impl FromStr for Override {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let Some((pattern, target)) = text.rsplit_once('=').filter(|(glob, _)| !glob.is_empty())
-        else {
-            return Err(Error::usage("write GLOB=TARGET, as in *.down_proj=fp8-row"));
-        };
-        let target = target.parse::<Target>().map_err(|error| Error::usage(error.to_string()))?;
-        Ok(Self { pattern: pattern.to_owned(), target })
-    }
-}
-
-impl fmt::Display for Override {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}={}", self.pattern, self.target)
-    }
-}
 
 /// One target's request for a tensor. The target may still pass the tensor by.
 #[derive(Clone, Copy, Debug)]

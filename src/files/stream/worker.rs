@@ -4,17 +4,15 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use super::slabs::Slab;
-use super::zero_points;
 use crate::files::checkpoint::Checkpoint;
 use crate::files::error::{Error, Result};
 use crate::files::input::reader::{Reader, transpose};
 use crate::files::layouts::comfy;
-use crate::files::norms::Norms;
+use crate::files::norms::{Norms, widen};
 use crate::files::tensor::{ScaledCodes, Tensor};
 use crate::run::Device;
 use crate::spec::{
-    Block, Cast, Format, Job, Losses, Overflow, Quantized, Scale, Scaling, Scheme, Shape, Values,
-    ValuesMut,
+    Block, Cast, Format, Job, Losses, Quantized, Scale, Scaling, Scheme, Shape, Values, ValuesMut,
 };
 
 /// What a first pass found, for scales that depend on more than one slab.
@@ -109,7 +107,7 @@ impl<'a> Worker<'a> {
                 self.reader.elements(&scaled.scales, range, &mut self.stored_scales)?;
             }
             let at = (part.start() - slab.start()) as usize * 4;
-            losses += match zero_points::read(&mut self.reader, scaled, part)? {
+            losses += match read_zero_points(&mut self.reader, scaled, part)? {
                 Some(zero_points) => self
                     .apply_zero_points(scaled, part.shape, at, &zero_points)
                     .map_err(|cause| Error::conversion(&scaled.name, cause))?,
@@ -343,11 +341,14 @@ impl<'a> Worker<'a> {
     }
 }
 
-/// Copies values to float64, a complex number as its two parts.
-pub fn widen(values: Values<'_>, out: &mut Vec<f64>) -> crate::spec::Result<()> {
-    let Values { format, bytes, len } = values;
-    let len = len << u32::from(format.is_complex());
-    out.resize(len as usize, 0.0);
-    let cast = Cast::to(Format::FLOAT64).overflow(Overflow::Ieee);
-    crate::run::convert(cast, Values::new(format.part(), bytes, len)?, out).map(drop)
+/// The zero point for each of the slab's scales, if the tensor has any.
+pub(super) fn read_zero_points(
+    reader: &mut Reader<'_>,
+    scaled: &ScaledCodes,
+    slab: Slab,
+) -> Result<Option<Vec<i16>>> {
+    let Some((array, places)) = scaled.zero_points.as_deref() else { return Ok(None) };
+    let (scales, mut items) = (slab.scales(scaled.scheme), Vec::new());
+    reader.elements(array, places.items(&scales), &mut items)?;
+    Ok(Some(places.unpack(scales, &items).collect()))
 }

@@ -1,9 +1,8 @@
 //! Reading a slab whose scales may have zero points beside them.
 
 use super::slabs::Slab;
-use super::worker::Worker;
+use super::worker::{Worker, read_zero_points};
 use crate::files::error::Result;
-use crate::files::input::reader::Reader;
 use crate::files::tensor::{ScaledCodes, Tensor};
 use crate::spec::{Block, BlockGrid, Cast, Format, Job, Losses, Shape, Values, ValuesMut};
 
@@ -20,7 +19,7 @@ impl Worker<'_> {
         reader.cropped(&tensor.data, bits, row, slab.range(), &mut quantized.codes)?;
         quantized.codes.iter_mut().for_each(|byte| *byte ^= scaled.flip);
         reader.elements(&scaled.scales, slab.scales(scheme), &mut quantized.scales)?;
-        if let Some(zero_points) = read(reader, scaled, slab)? {
+        if let Some(zero_points) = read_zero_points(reader, scaled, slab)? {
             let pairs = quantized.scales.as_chunks().0.iter().zip(zero_points);
             let words = pairs.flat_map(|(&scale, zero_point)| [scale, zero_point.to_le_bytes()]);
             quantized.scales = words.flatten().collect();
@@ -45,14 +44,6 @@ impl Worker<'_> {
         self.device.run(Job::convert(Cast::to(Format::FLOAT32), codes, floats)?)?;
         Ok(apply(values, (shape, scheme.block), &self.scales, zero_points))
     }
-}
-
-/// The zero point for each of the slab's scales, if the tensor has any.
-pub fn read(reader: &mut Reader<'_>, scaled: &ScaledCodes, slab: Slab) -> Result<Option<Vec<i16>>> {
-    let Some((array, places)) = scaled.zero_points.as_deref() else { return Ok(None) };
-    let (scales, mut items) = (slab.scales(scaled.scheme), Vec::new());
-    reader.elements(array, places.items(&scales), &mut items)?;
-    Ok(Some(places.unpack(scales, &items).collect()))
 }
 
 /// Turns codes, which `values` holds as float32, into `(code - zero point) * scale`.

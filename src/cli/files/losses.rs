@@ -6,7 +6,7 @@ use narrowcast::files::{Norms, Plan, Report, Step};
 use narrowcast::{Losses, Target};
 
 use super::show;
-use crate::table;
+use crate::cli::table;
 
 const SHOWN: usize = 5;
 

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use narrowcast::Format;
-use narrowcast::files::{self, Checkpoint, Comparison, Difference, Tensor};
+use narrowcast::files::{self, Checkpoint, Comparison, Difference, Progress, Tensor};
 use serde_json::json;
 
 use super::{Selection, progress::Bar, show};
-use crate::table;
+use crate::cli::table;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -30,7 +30,11 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
+pub fn run(
+    arguments: Arguments,
+    watcher: Option<&dyn Progress>,
+    json: &mut dyn Write,
+) -> Result<()> {
     let open = |path: &Path, variant| match super::open(path, arguments.from, variant) {
         // The other side may be the one that --from is for.
         Err(error @ files::Error::Usage(_)) => Checkpoint::open(path)
@@ -38,14 +42,14 @@ pub fn run(arguments: Arguments) -> Result<()> {
         opened => opened,
     };
     let (a, b) = (open(&arguments.a, arguments.variant.as_deref())?, open(&arguments.b, None)?);
-    let rows = files::compare(&a, &b, &arguments.selection.into(), &Bar::new())?;
+    let rows = files::compare(&a, &b, &arguments.selection.into(), watcher.unwrap_or(&Bar::new()))?;
     let mut total = Difference::default();
     for row in &rows {
         // Large integers that are the same, such as token positions, would drown the error.
         let is_float = row.original.is_some_and(Tensor::holds_floats);
         total += row.difference.filter(|d| is_float || d.differing > 0).unwrap_or_default();
     }
-    Ok(if arguments.json { print_json(&rows, &total) } else { print_table(&rows, &total) }?)
+    Ok(if arguments.json { print_json(json, &rows, &total) } else { print_table(&rows, &total) }?)
 }
 
 /// The row's tensor, and why it was not compared.
@@ -57,7 +61,7 @@ fn subject<'a>(row: &Comparison<'a>) -> Option<(&'a Tensor, String)> {
     }
 }
 
-fn print_json(rows: &[Comparison<'_>], total: &Difference) -> io::Result<()> {
+fn print_json(out: &mut dyn Write, rows: &[Comparison<'_>], total: &Difference) -> io::Result<()> {
     let tensors = rows.iter().filter_map(|row| {
         let (tensor, why) = subject(row)?;
         let (a, b) = (row.original.map(Tensor::stored_as), row.other.map(Tensor::stored_as));
@@ -68,7 +72,7 @@ fn print_json(rows: &[Comparison<'_>], total: &Difference) -> io::Result<()> {
             .map_or_else(|| json!({ "not_compared": why }), show::difference);
         Some(show::merged(about, found))
     });
-    show::json(&json!({ "total": show::difference(total) }), tensors)
+    show::json(out, &json!({ "total": show::difference(total) }), tensors)
 }
 
 fn print_table(rows: &[Comparison<'_>], total: &Difference) -> io::Result<()> {

@@ -18,10 +18,10 @@ use self::copy::Copier;
 use self::load::Load;
 use self::timing::{Estimate, estimates, repeat};
 use self::workload::{Data, Direction, Workload};
-use crate::options::{
+use crate::cli::options::{
     LayoutOptions, TargetOptions, Usage, parse_scaling, parse_shape, with_scaling,
 };
-use crate::table;
+use crate::cli::table;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -142,7 +142,7 @@ impl Command {
         let uses_gpu = bench.wants(Path::Resident) || bench.wants(Path::Host);
         let device = Device::open(if uses_gpu { &bench.device } else { "cpu" }, Check::Full)?;
         if let Some(why) = device.fallback() {
-            crate::tell(format!(
+            crate::cli::tell(format!(
                 "{why}, so no GPU is timed; --device gpu takes a software adapter too"
             ));
         }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use narrowcast::Gpu;
 
 use super::gpu::{Copy, storage, time_pass};
-use crate::devices;
+use crate::cli::devices;
 
 const BYTES: usize = 16 << 20;
 /// Long enough that the gaps between submissions are a small part of the time.

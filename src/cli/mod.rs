@@ -1,7 +1,4 @@
-//! The `narrowcast` command.
-// The web has no command line, and cannot block on a GPU.
-#![cfg_attr(target_family = "wasm", no_main)]
-#![cfg(not(target_family = "wasm"))]
+//! The `narrowcast` command. It is in the library so that the Python package can run it too.
 // These macros panic if the stream is closed.
 #![warn(clippy::print_stderr, clippy::print_stdout)]
 
@@ -15,9 +12,10 @@ mod table;
 mod wgsl;
 
 use std::io::{self, Write};
-use std::{fmt::Display, process::ExitCode};
+use std::{error::Error as _, ffi::OsString, fmt::Display};
 
 use clap::{Parser, Subcommand};
+use narrowcast::files::Progress;
 
 /// Converts tensors to and from bf16, fp16, fp8, fp6, fp4 and scaled formats, bit-exactly.
 #[derive(Parser)]
@@ -48,8 +46,9 @@ fn tell(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
-fn main() -> ExitCode {
-    let command = Arguments::parse().command;
+/// Runs a command line, which starts with the program's name, and gives its exit status.
+pub fn main(line: impl IntoIterator<Item = OsString>) -> u8 {
+    let command = Arguments::parse_from(line).command;
     // The status of a test is its verdict, and one that was cut short has not passed.
     let gives_verdict = matches!(command, Command::Selftest(_) | Command::Bench(_));
     let result = match command {
@@ -60,12 +59,40 @@ fn main() -> ExitCode {
         Command::Wgsl(arguments) => wgsl::run(arguments),
         Command::Bench(command) => command.run(),
     };
-    let Err(error) = result else { return ExitCode::SUCCESS };
+    let Err(error) = result else { return 0 };
     // A reader such as `head` has all that it wants.
     let cause = error.downcast_ref::<io::Error>().map(io::Error::kind);
     if cause == Some(io::ErrorKind::BrokenPipe) && !gives_verdict {
-        return ExitCode::SUCCESS;
+        return 0;
     }
     tell(format!("error: {error:#}"));
-    ExitCode::from(if error.is::<options::Usage>() { 2 } else { 1 })
+    if error.is::<options::Usage>() { 2 } else { 1 }
+}
+
+/// Why [`report`] failed.
+pub enum Failure {
+    /// The options are still data here, for the caller to spell.
+    Files(narrowcast::files::Error),
+    /// A device could not be opened.
+    Device(narrowcast::Error),
+    /// The arguments are wrong. Any `--word` outside quotes is a flag.
+    Usage(String),
+}
+
+/// Runs `convert`, `inspect` or `compare` with `--json` in its line, and gives what it would print.
+pub fn report(line: Vec<OsString>, progress: &dyn Progress) -> Result<Vec<u8>, Failure> {
+    let command = Arguments::try_parse_from(line).map_err(|error| {
+        let text = error.source().map_or_else(|| error.to_string(), ToString::to_string);
+        Failure::Usage(
+            text.lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned(),
+        )
+    });
+    let Command::Files(command) = command?.command else {
+        return Err(Failure::Usage("only the commands about files give a report".to_owned()));
+    };
+    let mut json = Vec::new();
+    let Err(error) = command.run_for(Some(progress), &mut json) else { return Ok(json) };
+    let known =
+        error.downcast().map(Failure::Files).or_else(|other| other.downcast().map(Failure::Device));
+    Err(known.unwrap_or_else(|other| Failure::Usage(other.to_string())))
 }

@@ -15,7 +15,7 @@ pub fn shape(tensor: &Tensor) -> String {
 }
 
 pub fn count(count: u64) -> String {
-    crate::numbers::grouped(count.into())
+    crate::cli::numbers::grouped(count.into())
 }
 
 pub fn counted(number: usize, noun: &str) -> String {
@@ -62,8 +62,12 @@ pub fn merged(mut first: Value, second: Value) -> Value {
 }
 
 /// Prints the object `fields` with a list `tensors`, one a line, and never holds the whole list.
-pub fn json(fields: &Value, tensors: impl Iterator<Item = Value>) -> io::Result<()> {
-    let mut out = io::BufWriter::new(io::stdout().lock());
+pub fn json(
+    out: &mut dyn Write,
+    fields: &Value,
+    tensors: impl Iterator<Item = Value>,
+) -> io::Result<()> {
+    let mut out = io::BufWriter::new(out);
     writeln!(out, "{{")?;
     for (key, value) in fields.as_object().into_iter().flatten() {
         writeln!(out, "  \"{key}\": {},", escaped(value))?;

@@ -4,12 +4,12 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use narrowcast::Target;
-use narrowcast::files::{self, Inspection, Range, Trial};
+use narrowcast::files::{self, Inspection, Progress, Range, Trial};
 use serde_json::{Value, json};
 
 use super::{Input, Selection, histogram, progress::Bar, show};
-use crate::options::TargetOptions;
-use crate::table;
+use crate::cli::options::TargetOptions;
+use crate::cli::table;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -27,7 +27,11 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
+pub fn run(
+    arguments: Arguments,
+    watcher: Option<&dyn Progress>,
+    json: &mut dyn Write,
+) -> Result<()> {
     // Beside a scheme, a format is spared what refines the scheme.
     let has_scheme = arguments.to.iter().any(|target| matches!(target, Target::Scheme(_)));
     let plain = TargetOptions { element: None, block: None, scale_rule: None, ..arguments.target };
@@ -37,7 +41,12 @@ pub fn run(arguments: Arguments) -> Result<()> {
     };
     let targets = arguments.to.iter().map(refine).collect::<Result<Vec<_>>>()?;
     let input = arguments.input.open()?;
-    let found = files::inspect(&input, &targets, &arguments.selection.into(), &Bar::new())?;
+    let found = files::inspect(
+        &input,
+        &targets,
+        &arguments.selection.into(),
+        watcher.unwrap_or(&Bar::new()),
+    )?;
     // Integers, such as token positions, say nothing of which float format fits.
     let counts = |row: &&Inspection<'_>| row.tensor.holds_floats() || !row.trials.is_empty();
     let floats: Vec<_> = found.iter().filter(counts).collect();
@@ -52,7 +61,11 @@ pub fn run(arguments: Arguments) -> Result<()> {
             let about = json!({ "name": name, "shape": tensor.axes(), "format": format });
             show::merged(about, findings(range, &targets, trials))
         });
-        return Ok(show::json(&json!({ "total": findings(&range, &targets, &trials) }), tensors)?);
+        return Ok(show::json(
+            json,
+            &json!({ "total": findings(&range, &targets, &trials) }),
+            tensors,
+        )?);
     }
     print_ranges(&found)?;
     for (at, target) in targets.iter().enumerate() {

@@ -6,7 +6,7 @@ use narrowcast::files::Range;
 use narrowcast::{FloatFormat, Format, Target};
 
 use super::show;
-use crate::table;
+use crate::cli::table;
 
 const BAR: f64 = 30.0;
 const MAX_ROWS: i32 = 48;

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, bail};
 use narrowcast::{Cast, Code, Error, Format, Losses, Number, Overflow, Rounding};
 
 use super::text::{self, binary, blank_line, card, rounded};
-use crate::{options::Usage, table};
+use crate::cli::{options::Usage, table};
 
 const COMMON: [Format; 9] = [
     Format::FLOAT64,

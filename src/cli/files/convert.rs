@@ -6,14 +6,14 @@ use std::{cmp::Reverse, path::PathBuf, time::Instant};
 
 use anyhow::{Result, bail};
 use narrowcast::files::{
-    self, Action, Loader, Norms, Options, Override, Plan, Report, Step, printable,
+    self, Action, Loader, Norms, Options, Override, Plan, Progress, Report, Step, printable,
 };
 use narrowcast::{Check, Device, Overflow, Target};
 use serde_json::{Value, json};
 
 use super::{Input, Selection, losses, progress::Bar, show};
-use crate::options::{TargetOptions, Usage};
-use crate::table;
+use crate::cli::options::{TargetOptions, Usage};
+use crate::cli::table;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -68,7 +68,11 @@ pub struct Arguments {
     check: Check,
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
+pub fn run(
+    arguments: Arguments,
+    watcher: Option<&dyn Progress>,
+    json: &mut dyn Write,
+) -> Result<()> {
     let start = Instant::now();
     let mut options = Options::to(arguments.target.apply(arguments.to)?);
     if let (scheme @ Target::Scheme(_), Some(policy)) = (options.target, arguments.target.overflow)
@@ -95,14 +99,17 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let mut outcome = None;
     if !arguments.dry_run {
         let device = Device::open(&arguments.device, arguments.check)?;
-        let report = plan.run(&device, &Bar::new().catching_signals()?)?;
+        let report = match watcher {
+            Some(watcher) => plan.run(&device, watcher)?,
+            None => plan.run(&device, &Bar::new().catching_signals()?)?,
+        };
         outcome = Some(Finished { report, device, seconds: start.elapsed().as_secs_f64() });
     }
     let (input, output) =
         (arguments.input.path.to_string_lossy(), arguments.output.to_string_lossy());
     if arguments.json {
         let about = json!({ "input": input, "output": output, "to": options.target.to_string() });
-        return Ok(print_json(about, &plan, outcome.as_ref())?);
+        return Ok(print_json(json, about, &plan, outcome.as_ref())?);
     }
     if arguments.dry_run {
         print_steps(&plan)?;
@@ -143,7 +150,12 @@ fn verdict_json(verdict: &files::Verdict) -> Value {
     json!({ "loader": loader.name(), "outcome": outcome, "why": why, "cure": cure, "tensor": tensor })
 }
 
-fn print_json(about: Value, plan: &Plan<'_>, outcome: Option<&Finished>) -> io::Result<()> {
+fn print_json(
+    out: &mut dyn Write,
+    about: Value,
+    plan: &Plan<'_>,
+    outcome: Option<&Finished>,
+) -> io::Result<()> {
     let left_out: Vec<_> =
         plan.left_out().iter().map(|l| json!({ "name": l.name, "why": l.why })).collect();
     let kept = |step: &Step<'_>| Some(json!({ "name": step.tensor.name(), "why": step.kept? }));
@@ -184,7 +196,7 @@ fn print_json(about: Value, plan: &Plan<'_>, outcome: Option<&Finished>) -> io::
         });
         show::merged(planned, done.unwrap_or_default())
     });
-    show::json(&show::merged(show::merged(about, planned), done.unwrap_or_default()), tensors)
+    show::json(out, &show::merged(show::merged(about, planned), done.unwrap_or_default()), tensors)
 }
 
 fn print_steps(plan: &Plan<'_>) -> io::Result<()> {

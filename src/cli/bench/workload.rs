@@ -4,7 +4,7 @@ use anyhow::Result;
 use narrowcast::wgsl::{Options, Plan};
 use narrowcast::{Cast, Format, Job, Operation, Overflow, Scales, Scaling, Shape, Target};
 
-use crate::options::LayoutOptions;
+use crate::cli::options::LayoutOptions;
 
 /// Which way values go between their own format and a target.
 #[derive(Clone, Copy, PartialEq)]

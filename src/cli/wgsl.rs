@@ -7,7 +7,7 @@ use narrowcast::wgsl::{self, Kernel, Options, Plan};
 use narrowcast::{Format, Operation, Scaling, Shape, Target};
 use serde_json::json;
 
-use crate::options::{
+use crate::cli::options::{
     LayoutOptions, TargetOptions, Usage, parse_scaling, parse_shape, with_scaling,
 };
 
@@ -120,7 +120,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     }
     let kernels = plan.kernels();
     if kernels.len() > 1 {
-        crate::tell(format!(
+        crate::cli::tell(format!(
             "note: this is the main kernel of {}; --json gives them all",
             kernels.len()
         ));

@@ -8,13 +8,14 @@ mod losses;
 mod progress;
 mod show;
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
 use narrowcast::Format;
-use narrowcast::files::{self, Checkpoint, Patterns, Setting};
+use narrowcast::files::{self, Checkpoint, Patterns, Progress, Setting};
 
-use crate::options::Usage;
+use crate::cli::options::Usage;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -28,12 +29,21 @@ pub enum Command {
 
 impl Command {
     pub fn run(self) -> anyhow::Result<()> {
-        let result = match self {
-            Self::Convert(arguments) => convert::run(*arguments),
-            Self::Inspect(arguments) => inspect::run(*arguments),
-            Self::Compare(arguments) => compare::run(*arguments),
-        };
+        let result = self.run_for(None, &mut std::io::stdout());
         result.map_err(|error| error.downcast().map_or_else(|other| other, reworded))
+    }
+
+    /// Runs it for a caller who takes any JSON, and may watch the work in place of the bar.
+    pub fn run_for(
+        self,
+        watcher: Option<&dyn Progress>,
+        json: &mut dyn Write,
+    ) -> anyhow::Result<()> {
+        match self {
+            Self::Convert(arguments) => convert::run(*arguments, watcher, json),
+            Self::Inspect(arguments) => inspect::run(*arguments, watcher, json),
+            Self::Compare(arguments) => compare::run(*arguments, watcher, json),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use narrowcast::{Gpu, wgpu};
 
-use crate::table;
+use crate::cli::table;
 
 pub fn driver(info: &wgpu::AdapterInfo) -> String {
     format!("{} {}", info.driver, info.driver_info).trim().to_owned()
@@ -37,7 +37,7 @@ pub fn run() -> anyhow::Result<()> {
         .map_or("the CPU, as there is no hardware GPU".to_owned(), |info| Gpu::describe(&info));
     writeln!(io::stdout(), "\n--device auto takes {auto}. Any part of a name picks that adapter.")?;
     if let Err(why) = found {
-        crate::tell(format!("note: {why}"));
+        crate::cli::tell(format!("note: {why}"));
     }
     Ok(())
 }

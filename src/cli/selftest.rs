@@ -12,7 +12,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use narrowcast::selftest::{Case, random_cases, random_operation, suite};
 use narrowcast::{Cast, Check, Device, Error, Format, Gpu, Operation};
 
-use crate::devices;
+use crate::cli::devices;
 
 /// The float32 inputs in one case of the exhaustive test. Each thread holds one case at a time.
 const STRETCH: u32 = 1 << 20;

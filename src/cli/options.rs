@@ -108,7 +108,7 @@ pub struct TargetOptions {
     /// Another block shape for the scheme, such as 1x64, 64x64 or 1xall
     #[arg(long, value_name = "ROWSxCOLS")]
     pub block: Option<Block>,
-    /// Another kind of scale: floor, ceil, even or rceil (e8m0 rules), f32, pow2 or nvfp4
+    /// Another kind of scale: floor, ceil, even or rceil (e8m0 rules), f32, pow2, nvfp4, bf16, f16, bf16+zero or f16+zero
     #[arg(long, value_name = "RULE")]
     pub scale_rule: Option<Scale>,
 }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use narrowcast::{Block, FloatFormat, Format, Scale, Scheme};
 
 use super::text::{blank_line, limit};
-use crate::table;
+use crate::cli::table;
 
 pub fn print() -> io::Result<()> {
     let header = [
