@@ -25,7 +25,7 @@ def main() -> None:
         for device in ["gpu", "cpu"]:
             with tempfile.TemporaryDirectory() as work:
                 output = Path(work) / "out.safetensors"
-                run = convert(source, output, name, "--device", device, "--json")
+                run = convert(source, output, name, "--unscaled", "--device", device, "--json")
                 found = dict(deserialize(output.read_bytes()))  # type: ignore[no-untyped-call,unused-ignore]
             assert found.keys() == expected.keys()
             differ = sum(

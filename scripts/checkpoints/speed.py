@@ -81,7 +81,8 @@ def peer(work: Path) -> None:
 
 
 def copy(work: Path) -> None:
-    targets = ["fp16", "e4m3fn", "fp8-tensor", "fp8-row", "fp8-block", "mxfp8", "mxfp4", "nvfp4"]
+    targets = ["fp16", "fp8-tensor", "fp8-row", "fp8-block", "mxfp8", "mxfp4", "w8a8"]
+    targets += ["w4a16 --block 1x64", "w4a16-asym --block 1x64", "nvfp4 --no-search", "nvfp4"]
     against_copy(work, download(SMOLLM2), targets, 5)
     ours(download(SMOLLM2), "nvfp4", work / "nvfp4")
     race(work, {"nvfp4 back to bf16": partial(ours, work / "nvfp4", "bf16")}, 5)
