@@ -1,0 +1,176 @@
+"""Quantizing with scales."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ._arrays import (
+    Allocator,
+    Array,
+    Bytes,
+    Format,
+    Losses,
+    Rounding,
+    Shape,
+    as_given,
+    conversion,
+    name_of,
+    read,
+    writable,
+)
+from ._casts import convert
+
+
+@dataclass(frozen=True, eq=False)
+class Quantized:
+    """A tensor's codes and scales. Its last axis is its columns, and the others together its rows."""
+
+    codes: Array
+    """The elements, in the tensor's shape. If `packed`, they are flat bytes instead."""
+    scales: Array
+    """One for each block, as a matrix."""
+    tensor_scale: float
+    """NVFP4's outer scale, which multiplies every other. It is 1 in other schemes."""
+    shape: Shape
+    scheme: str
+    zero_points: Array = None
+    """For an asymmetric scheme, each block's code for 0, as int16."""
+    packed: bool = False
+    """Whether codes of under 8 bits share bytes, with the first in the lowest bits."""
+
+
+def quantize(
+    x: Array,
+    scheme: str,
+    *,
+    rounding: Rounding = "nearest_even",
+    seed: int = 0,
+    search: bool = False,
+    packed: bool = False,
+    device: str = "cpu",
+    losses: Losses | None = None,
+) -> Quantized:
+    """Quantizes `x`. Scales are applied in float32, so float64 and integers are rounded to it first.
+
+    Args:
+        scheme: One of `SCHEMES`, or "ELEMENT/BLOCK/SCALE" as in "e5m2/1x64/f32".
+        search: Whether each block of NVFP4 takes the scale with the least error.
+        packed: Whether to pack the codes, as files and GPUs do.
+
+    The other options are `convert`'s.
+    """
+    values, format, shape, allocate = _read_narrow(x)
+    operation, matrix = (
+        conversion("quantize", scheme, format, rounding, None, search),
+        _matrix(shape),
+    )
+    name, element, scale_format, has_zero_points, blocks, packed_bytes = operation.layout(*matrix)
+    codes, output = allocate("uint8", (packed_bytes,)) if packed else allocate(element, shape)
+    scales, scale_bytes = allocate(scale_format, blocks)
+    stored = np.empty(2 * scale_bytes.size, np.uint8) if has_zero_points else scale_bytes
+    counts, tensor_scale = operation.quantize(values, output, stored, matrix, packed, seed, device)
+    zero_points = None
+    if has_zero_points:
+        zero_points, zero_point_bytes = allocate("int16", blocks)
+        scale_bytes.view(np.int16)[:], zero_point_bytes.view(np.int16)[:] = (
+            stored.view(np.int16).reshape(-1, 2).T
+        )
+    if losses is not None:
+        losses._add(counts)
+    return Quantized(codes, scales, tensor_scale, shape, name, zero_points, packed)
+
+
+def dequantize(
+    q: Quantized,
+    to: Format = "float32",
+    *,
+    out: Array = None,
+    device: str = "cpu",
+    losses: Losses | None = None,
+) -> Array:
+    """Multiplies codes by their scales, into the float format `to`. The options are `convert`'s."""
+    if not isinstance(q, Quantized):
+        raise TypeError(f"dequantize takes what quantize gives, not {type(q).__name__}")
+    operation, shape = (
+        conversion("dequantize", q.scheme, name_of(to), "nearest_even", None, False),
+        tuple(q.shape),
+    )
+    _, element, scale_format, has_zero_points, blocks, packed_bytes = operation.layout(
+        *_matrix(shape)
+    )
+    codes = (
+        _part("codes", q.codes, "uint8", (packed_bytes,))
+        if q.packed
+        else _part("codes", q.codes, element, shape)
+    )
+    scales = _part("scales", q.scales, scale_format, blocks)
+    if has_zero_points != (q.zero_points is not None):
+        raise ValueError(f"{q.scheme} has {'' if has_zero_points else 'no '}zero points")
+    if has_zero_points:
+        halves = [scales, _part("zero_points", q.zero_points, "int16", blocks)]
+        scales = np.stack([half.view(np.int16) for half in halves], 1).ravel().view(np.uint8)
+    if out is None:
+        out, output = read(q.codes)[3](operation.output, shape)
+    else:
+        output = writable(out, operation.output, shape, q.codes, q.scales)
+    counts = operation.dequantize(
+        codes, output, (scales, q.tensor_scale), _matrix(shape), q.packed, device
+    )
+    if losses is not None:
+        losses._add(counts)
+    return out
+
+
+def fake_quantize(
+    x: Array,
+    scheme: str,
+    *,
+    rounding: Rounding = "nearest_even",
+    seed: int = 0,
+    search: bool = False,
+    out: Array = None,
+    device: str = "cpu",
+    losses: Losses | None = None,
+) -> Array:
+    """Quantizes `x` and gives it back in its own dtype, or in float32 if it held integers.
+
+    The options are `quantize`'s and `convert`'s.
+    """
+    held = read(x)[1] if not hasattr(x, "dtype") else name_of(x.dtype)
+    values, format, shape, allocate = _read_narrow(x)
+    operation = conversion("fake_quantize", scheme, format, rounding, None, search)
+    is_double = held == "float64"
+    if out is not None:
+        output = writable(out, held if is_double else format, shape, x)
+    if out is None or is_double:
+        result, output = allocate(format, shape)
+    counts, _ = operation.quantize(values, output, None, _matrix(shape), False, seed, device)
+    if losses is not None:
+        losses._add(counts)
+    if is_double:
+        result = convert(result, held, out=out)
+    return as_given(x, result) if out is None else out
+
+
+def _matrix(shape: Shape) -> tuple[int, int]:
+    return math.prod(shape[:-1]), math.prod(shape[-1:])
+
+
+def _read_narrow(x: Array) -> tuple[Bytes, str, Shape, Allocator]:
+    found = read(x)
+    return (
+        read(convert(x, "float32"))
+        if found[1].startswith(("float64", "int", "uint", "bool"))
+        else found
+    )
+
+
+def _part(what: str, array: Array, format: str, shape: Shape) -> Bytes:
+    """The bytes of one of a `Quantized`'s arrays, which its owner may have replaced."""
+    raw, held, found, _ = read(array)
+    if held != format and (held != "uint8" or raw.size != math.prod(shape)):
+        raise TypeError(f"the {what} are {held}, and the scheme has {format}")
+    if found != shape:
+        raise ValueError(f"the {what} have the shape {found}, and should have {shape}")
+    return raw
