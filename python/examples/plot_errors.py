@@ -41,6 +41,7 @@ def main() -> None:
         names = sorted(errors, key=lambda name: -errors[name])
         axes.bar_label(axes.barh(names, [errors[name] for name in names], label=label), fmt=" %.2f")
     axes.set(xscale="log", xlabel="Relative RMS error, %", title=arguments.tensor)
+    axes.margins(x=0.12)
     axes.legend()
     plt.savefig(arguments.picture)
 

@@ -110,7 +110,18 @@ def writable(out: Array, format: str, shape: Shape, *inputs: Array) -> Bytes:
     output = read(out)[0]
     if any(np.shares_memory(output, _memory(x)) for x in inputs):
         raise ValueError("out overlaps the input; give it memory of its own")
+    if _is_tensor(out):
+        # Autograd must learn that a tensor which it may have saved has changed.
+        sys.modules["torch"].autograd.graph.increment_version(out)
     return output
+
+
+def extend_signs(result: Array, output: Bytes) -> None:
+    """Makes the int4 codes in `output` whole int8s, if `result` is a tensor: torch has no int4."""
+    if _is_tensor(result):
+        output <<= 4
+        signed = output.view(np.int8)
+        signed >>= 4
 
 
 def as_given(x: Array, result: Array) -> Array:
@@ -130,7 +141,12 @@ def _memory(x: Array) -> Any:
         return x if isinstance(x, np.ndarray) else np.empty(0)
     torch = sys.modules["torch"]
     words = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
-    return x.detach().resolve_conj().resolve_neg().view(words[x.element_size()]).numpy()
+    return _as_numpy(x.detach().resolve_conj().resolve_neg().view(words[x.element_size()]))
+
+
+def _as_numpy(tensor: Any) -> Any:
+    # On the tensor itself, `numpy` would forbid its owner ever to resize it.
+    return sys.modules["torch"].from_dlpack(tensor).numpy()
 
 
 def _tensor_bytes(x: Any) -> Bytes:
@@ -141,7 +157,7 @@ def _tensor_bytes(x: Any) -> Bytes:
         raise TypeError("this tensor is sparse or nested; pass a dense one")
     _name_of_dtype(x.dtype)
     dense = x.detach().resolve_conj().resolve_neg().contiguous()
-    flat: Bytes = dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy()
+    flat: Bytes = _as_numpy(dense.as_strided((dense.numel(),), (1,)).view(torch.uint8))
     return flat
 
 
@@ -156,7 +172,7 @@ def _torch_dtype(format: str) -> Any:
     torch, (name, width) = sys.modules["torch"], _native.format(format)
     codes = getattr(torch, f"uint{8 * width}", None)
     # torch.int4 is a placeholder, with no operations.
-    return codes if name == "int4" else getattr(torch, name, codes)
+    return torch.int8 if name == "int4" else getattr(torch, name, codes)
 
 
 def _numpy_empty(format: str, shape: Shape) -> tuple[Array, Bytes]:

@@ -3,12 +3,14 @@
 from . import _native
 from ._arrays import (
     Array,
+    Bytes,
     Format,
     Losses,
     Overflow,
     Rounding,
     as_given,
     conversion,
+    extend_signs,
     name_of,
     read,
     writable,
@@ -30,6 +32,7 @@ def convert(
     """Converts `x` to the format `to`, with one rounding.
 
     A format that the array's library has no dtype for comes back as its codes, in unsigned integers.
+    The exception is int4 in torch, which comes as int8.
 
     Args:
         rounding: How to round. "stochastic" follows `seed` and each element's index.
@@ -56,7 +59,10 @@ def round_trip(
     device: str = "cpu",
     losses: Losses | None = None,
 ) -> Array:
-    """Rounds `x` to the format `via`, and gives it back in its own dtype. The options are `convert`'s."""
+    """Rounds `x` to the format `via`, and gives it back in its own dtype.
+
+    The options are `convert`'s, but an array of integers saturates by default.
+    """
     return _cast("round_trip", x, via, rounding, overflow, seed, None, out, device, losses)
 
 
@@ -74,20 +80,29 @@ def _cast(
 ) -> Array:
     values, format, shape, allocate = read(x)
     if source is not None:
-        format = _of_codes(format, source)
+        format = _of_codes(values, format, source)
+    elif verb == "round_trip" and overflow is None and "int" in format:
+        # 255 rounds to 256 in fp8, which must not come back as 0.
+        overflow = "saturate"
     cast = conversion(verb, to, format, rounding, overflow, False)
     if out is None:
         result, output = allocate(cast.output, shape)
     else:
         result, output = out, writable(out, cast.output, shape, x)
-    counts = cast.cast(values, output, seed, device)
+    counts = cast.cast(values, output, seed, str(device))
+    if cast.output == "int4":
+        extend_signs(result, output)
     if losses is not None:
         losses._add(counts)
     return result if shape or out is not None else as_given(x, result)
 
 
-def _of_codes(held: str, source: Format) -> str:
+def _of_codes(codes: Bytes, held: str, source: Format) -> str:
     name, width = _native.format(name_of(source))
     if held not in (name, f"uint{8 * width}", f"int{8 * width}"):
         raise TypeError(f"codes of {name} come in uint{8 * width}, and these are {held}")
+    if held == "uint8" and name not in ("uint8", "int8", "bool"):
+        bits = 4 if name == "int4" else _native.finfo(name)["bits"]
+        if int(codes.max(initial=0)) >> bits:
+            raise ValueError(f"these bytes hold more than one code of {name}; are they packed?")
     return name

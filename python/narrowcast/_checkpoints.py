@@ -1,10 +1,13 @@
 """Files and model folders. Each function gives what the command prints with `--json`."""
 
 import json
+import operator
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from . import _native
 from ._arrays import Format, Overflow, Rounding, name_of
@@ -42,7 +45,8 @@ def convert_checkpoint(
 ) -> Report:
     """Converts a safetensors, npy or raw file, or a model folder, to a format or a scheme.
 
-    The output appears whole or not at all, also after Ctrl-C. Each option is that of
+    The output appears whole or not at all, also after Ctrl-C. A folder's finished shards then wait
+    in a hidden folder, from which the same call resumes. Each option is that of
     `narrowcast convert`, where `loader` is `--for` and `source` is `--from`.
 
     Args:
@@ -67,7 +71,7 @@ def convert_checkpoint(
         "block": block,
         "rounding": rounding,
         "overflow": overflow,
-        "seed": seed,
+        "seed": int(np.uint64(operator.index(seed))),
         "fake-quant": bool(fake_quant),
         "no-search": not search,
         "importance": importance,
@@ -77,7 +81,7 @@ def convert_checkpoint(
         "variant": variant,
         "dry-run": bool(dry_run),
         "force": bool(force),
-        "device": device,
+        "device": str(device),
     }
     return _report("convert", [src, dst], flags, source, progress)
 
@@ -145,6 +149,10 @@ def _report(
         text = _native.report(
             line, flags.get("device", "cpu"), progress if callable(progress) else bar.show
         )
+    except ValueError as error:
+        if not os.path.lexists(paths[0]):
+            raise FileNotFoundError(str(error)) from None
+        raise
     finally:
         bar.clear()
     report: Report = json.loads(text)

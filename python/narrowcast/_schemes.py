@@ -15,6 +15,7 @@ from ._arrays import (
     Shape,
     as_given,
     conversion,
+    extend_signs,
     name_of,
     read,
     writable,
@@ -60,7 +61,7 @@ def quantize(
 
     The other options are `convert`'s.
     """
-    values, format, shape, allocate = _read_narrow(x)
+    values, format, shape, allocate = _read_narrow(x, losses)
     operation, matrix = (
         conversion("quantize", scheme, format, rounding, None, search),
         _matrix(shape),
@@ -69,7 +70,11 @@ def quantize(
     codes, output = allocate("uint8", (packed_bytes,)) if packed else allocate(element, shape)
     scales, scale_bytes = allocate(scale_format, blocks)
     stored = np.empty(2 * scale_bytes.size, np.uint8) if has_zero_points else scale_bytes
-    counts, tensor_scale = operation.quantize(values, output, stored, matrix, packed, seed, device)
+    counts, tensor_scale = operation.quantize(
+        values, output, stored, matrix, packed, seed, str(device)
+    )
+    if element == "int4" and not packed:
+        extend_signs(codes, output)
     zero_points = None
     if has_zero_points:
         zero_points, zero_point_bytes = allocate("int16", blocks)
@@ -105,6 +110,8 @@ def dequantize(
         else _part("codes", q.codes, element, shape)
     )
     scales = _part("scales", q.scales, scale_format, blocks)
+    if q.tensor_scale != 1 and scale_format != "float8_e4m3fn":
+        raise ValueError(f"{q.scheme} has no tensor scale, so it must be 1")
     if has_zero_points != (q.zero_points is not None):
         raise ValueError(f"{q.scheme} has {'' if has_zero_points else 'no '}zero points")
     if has_zero_points:
@@ -115,7 +122,7 @@ def dequantize(
     else:
         output = writable(out, operation.output, shape, q.codes, q.scales)
     counts = operation.dequantize(
-        codes, output, (scales, q.tensor_scale), _matrix(shape), q.packed, device
+        codes, output, (scales, q.tensor_scale), _matrix(shape), q.packed, str(device)
     )
     if losses is not None:
         losses._add(counts)
@@ -138,14 +145,14 @@ def fake_quantize(
     The options are `quantize`'s and `convert`'s.
     """
     held = read(x)[1] if not hasattr(x, "dtype") else name_of(x.dtype)
-    values, format, shape, allocate = _read_narrow(x)
+    values, format, shape, allocate = _read_narrow(x, losses)
     operation = conversion("fake_quantize", scheme, format, rounding, None, search)
     is_double = held == "float64"
     if out is not None:
         output = writable(out, held if is_double else format, shape, x)
     if out is None or is_double:
         result, output = allocate(format, shape)
-    counts, _ = operation.quantize(values, output, None, _matrix(shape), False, seed, device)
+    counts, _ = operation.quantize(values, output, None, _matrix(shape), False, seed, str(device))
     if losses is not None:
         losses._add(counts)
     if is_double:
@@ -157,19 +164,21 @@ def _matrix(shape: Shape) -> tuple[int, int]:
     return math.prod(shape[:-1]), math.prod(shape[-1:])
 
 
-def _read_narrow(x: Array) -> tuple[Bytes, str, Shape, Allocator]:
-    found = read(x)
-    return (
-        read(convert(x, "float32"))
-        if found[1].startswith(("float64", "int", "uint", "bool"))
-        else found
-    )
+def _read_narrow(x: Array, losses: Losses | None) -> tuple[Bytes, str, Shape, Allocator]:
+    found, lost = read(x), Losses()
+    if found[1].startswith(("float64", "int", "uint", "bool")):
+        found = read(convert(x, "float32", losses=lost))
+    if losses is not None:
+        # Quantizing counts the NaNs itself.
+        losses._add((lost.overflowed, lost.became_zero, 0, 0))
+    return found
 
 
 def _part(what: str, array: Array, format: str, shape: Shape) -> Bytes:
     """The bytes of one of a `Quantized`'s arrays, which its owner may have replaced."""
     raw, held, found, _ = read(array)
-    if held != format and (held != "uint8" or raw.size != math.prod(shape)):
+    are_codes = held == ("int8" if format == "int4" else "uint8") and raw.size == math.prod(shape)
+    if held != format and not are_codes:
         raise TypeError(f"the {what} are {held}, and the scheme has {format}")
     if found != shape:
         raise ValueError(f"the {what} have the shape {found}, and should have {shape}")

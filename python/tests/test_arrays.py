@@ -75,6 +75,32 @@ def test_a_format_with_no_dtype_travels_as_codes():
     assert narrowcast.convert(codes, "f32", source="e2m1").tolist() == [6, -0.5, 1]
 
 
+def test_int4_keeps_its_sign_in_torch():
+    x = torch.tensor([[-7.0, -1.0, 3.0, 7.0]])
+    q = narrowcast.quantize(x, "int4-group")
+    assert torch.equal(q.codes * q.scales, x) and torch.equal(narrowcast.dequantize(q), x)
+    assert torch.equal(narrowcast.convert(narrowcast.convert(x, "int4"), "f32", source="int4"), x)
+
+
+def test_integers_do_not_wrap_on_their_way_back():
+    assert narrowcast.round_trip(np.array([255, 250], np.uint8), "e5m2").tolist() == [255, 255]
+
+
+def test_what_float32_loses_is_counted_once():
+    losses = narrowcast.Losses()
+    narrowcast.fake_quantize([[1e-60, 1.0], [np.nan, 1.0]], "fp8-row", losses=losses)
+    assert losses == narrowcast.Losses(overflowed=0, became_zero=1, nan=2)
+
+
+def test_torch_knows_what_has_happened_to_its_tensors():
+    weight, x, saved = torch.ones(2, requires_grad=True), torch.zeros(2), torch.ones(2)
+    loss = (weight * saved).sum()
+    narrowcast.round_trip(x, "bf16", out=saved)
+    with pytest.raises(RuntimeError, match="inplace"):
+        loss.backward()
+    assert x.resize_(100).numel() == 100
+
+
 def test_contiguous_input_is_not_copied():
     x, out = np.ones(1 << 20, np.float32), np.empty(1 << 20, np.float16)
     tracemalloc.start()
@@ -163,6 +189,8 @@ T = torch.zeros(8)
             "shape",
         ),
         (lambda: narrowcast.dequantize(dataclasses.replace(Q, scheme="mxfp4")), TypeError, "codes"),
+        (lambda: narrowcast.dequantize(dataclasses.replace(Q, tensor_scale=2)), ValueError, "be 1"),
+        (lambda: narrowcast.convert(np.uint8([0x21]), "f32", source="e2m1"), ValueError, "packed"),
         (lambda: narrowcast.finfo("int8"), ValueError, "not a float"),
     ],
 )

@@ -59,6 +59,7 @@ def test_a_name_may_look_like_a_flag(model, monkeypatch):
     ("options", "kind", "words"),
     [
         ({"src": "missing.safetensors"}, FileNotFoundError, "missing"),
+        ({"src": "missing", "seed": np.int64(1)}, FileNotFoundError, "missing"),
         ({"dst": "taken.safetensors"}, ValueError, "force=True"),
         ({"to": "bf17"}, ValueError, "did you mean"),
         ({"include": "c.*"}, ValueError, r"include='c\.\*' matches no tensor"),
@@ -74,7 +75,8 @@ def test_errors_are_worded_for_python(model, monkeypatch, options, kind, words):
         narrowcast.convert_checkpoint(
             **{"src": model, "dst": "out.safetensors", "to": "bf16"} | options
         )
-    assert "--" not in str(raised.value)
+    # The one flag that may show is that of the hub's download command.
+    assert "--" not in str(raised.value).replace("--local-dir", "")
     assert sorted(os.listdir()) == ["in.safetensors", "taken.safetensors"]
 
 
