@@ -147,3 +147,10 @@ fn padded_rows_are_cropped_to_the_bias_and_misfits_are_refused() {
         dir.refuses("in.safetensors", "x.safetensors", &to("f32"), "ComfyUI's NVFP4");
     }
 }
+
+#[test]
+fn fake_quantization_does_not_pass_for_comfyuis_result() {
+    let (dir, options) = (flux(&[16, 32]), to("nvfp4 --for=comfyui --fake-quant"));
+    let refusal = dir.convert("in.safetensors", "out.safetensors", &options).unwrap_err();
+    assert!(refusal.to_string().contains("convert the result back"), "{refusal}");
+}

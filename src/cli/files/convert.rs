@@ -26,7 +26,8 @@ pub struct Arguments {
     to: Target,
     #[command(flatten)]
     target: TargetOptions,
-    /// Gives the tensors or modules that match another target, as in '*.down_proj=fp8-row'
+    /// Gives the tensors or modules that match another target, as in '*.down_proj=fp8-row', even
+    /// if --include leaves them out. --block does not apply to it
     #[arg(long = "override", value_name = "GLOB=TARGET")]
     overrides: Vec<Override>,
     /// Rounds to the target, but keeps each tensor in its own format

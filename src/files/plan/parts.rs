@@ -69,6 +69,14 @@ impl<'a> Plan<'a> {
             return Err(Error::usage(format!(
                 "ComfyUI loads one safetensors file, and {shown} is none"
             )));
+        } else if options.loader == Some(Loader::ComfyUi) && options.fake_quant {
+            // It would round other layers than quantizing takes, and to other bits in NVFP4.
+            return Err(Error::usage(message![
+                Setting::FakeQuant,
+                " does not go with ",
+                Setting::Loader.with(Loader::ComfyUi.name()),
+                "; quantize, and convert the result back to bf16"
+            ]));
         } else if destination.kind == Kind::Folder {
             check_library(input, options)?;
         }
