@@ -81,6 +81,9 @@ def test_errors_are_worded_for_python(model, monkeypatch, options, kind, words):
 
 
 def test_ctrl_c_stops_a_conversion_and_leaves_no_file(long_file):
+    # A shell starts a background job with this signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
     # That this runs at all shows that the conversion has released the GIL.
     def interrupt(done, total):
         assert done < total == 1 << 32
