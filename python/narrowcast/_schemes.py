@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ._arrays import (
-    Allocator,
     Array,
     Bytes,
     Format,
@@ -61,11 +60,10 @@ def quantize(
 
     The other options are `convert`'s.
     """
-    values, format, shape, allocate = _read_narrow(x, losses)
-    operation, matrix = (
-        conversion("quantize", scheme, format, rounding, None, search),
-        _matrix(shape),
-    )
+    values, format, shape, allocate = read(x)
+    values, format = _narrowed(values, format, losses)
+    operation = conversion("quantize", scheme, format, rounding, None, search)
+    matrix = _matrix(shape)
     name, element, scale_format, has_zero_points, blocks, packed_bytes = operation.layout(*matrix)
     codes, output = allocate("uint8", (packed_bytes,)) if packed else allocate(element, shape)
     scales, scale_bytes = allocate(scale_format, blocks)
@@ -144,8 +142,8 @@ def fake_quantize(
 
     The options are `quantize`'s and `convert`'s.
     """
-    held = read(x)[1] if not hasattr(x, "dtype") else name_of(x.dtype)
-    values, format, shape, allocate = _read_narrow(x, losses)
+    values, held, shape, allocate = read(x)
+    values, format = _narrowed(values, held, losses)
     operation = conversion("fake_quantize", scheme, format, rounding, None, search)
     is_double = held == "float64"
     if out is not None:
@@ -164,14 +162,16 @@ def _matrix(shape: Shape) -> tuple[int, int]:
     return math.prod(shape[:-1]), math.prod(shape[-1:])
 
 
-def _read_narrow(x: Array, losses: Losses | None) -> tuple[Bytes, str, Shape, Allocator]:
-    found, lost = read(x), Losses()
-    if found[1].startswith(("float64", "int", "uint", "bool")):
-        found = read(convert(x, "float32", losses=lost))
+def _narrowed(values: Bytes, format: str, losses: Losses | None) -> tuple[Bytes, str]:
+    """The values and their format, rounded to float32 if a scheme does not take them as they are."""
+    if not format.startswith(("float64", "int", "uint", "bool")):
+        return values, format
+    lost = Losses()
+    narrow = convert(values.view(format), "float32", losses=lost)
     if losses is not None:
         # Quantizing counts the NaNs itself.
         losses._add((lost.overflowed, lost.became_zero, 0, 0))
-    return found
+    return narrow.view(np.uint8), "float32"
 
 
 def _part(what: str, array: Array, format: str, shape: Shape) -> Bytes:
